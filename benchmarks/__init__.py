@@ -1,0 +1,1 @@
+"""Each hot path timed beside the best other way to do the same work."""

@@ -1,0 +1,1 @@
+"""Audio-visual question answering: the library under the `cad` command."""

@@ -1,0 +1,1 @@
+"""Frozen picture, sound and word encoders."""

@@ -1,0 +1,1 @@
+"""Decoding picture and sound onto one clock."""

@@ -1,0 +1,1 @@
+"""The networks: plain torch, no I/O."""

@@ -1,0 +1,1 @@
+"""The shard format: writer, index and reader."""

@@ -1,0 +1,1 @@
+"""The one training loop, its DeepSpeed engine, checkpoints and metrics."""

@@ -1,0 +1,1 @@
+"""The `cad` command: parsing and printing."""

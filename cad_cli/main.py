@@ -1,0 +1,60 @@
+"""The command table, `--config`, and how errors and interrupts end the process."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from cad_avqa.errors import UserError
+from cad_cli.options import apply_config
+
+# A command's module is imported only when it runs, and imports torch or Ray only inside its function.
+COMMANDS = {
+    "demo": ("demo:demo", "Run the whole road on composed concerts."),
+    "compose": ("compose:compose", "Write concerts or sound scenes whose answers are known."),
+    "plan": ("plan:plan", "Estimate storage, time and steps from a sample of your input."),
+    "prepare": ("prepare:prepare", "Turn videos or sound files into shards."),
+    "inspect": ("inspect:inspect", "Show what shards or a run hold."),
+    "pretrain": ("training:pretrain", "Pretrain on temporal alignment."),
+    "finetune": ("training:finetune", "Train a model to answer questions."),
+    "resume": ("training:resume", "Continue a run from its newest whole checkpoint."),
+    "evaluate": ("scores:evaluate", "Predict and score a split with a finetuned run."),
+    "score": ("scores:score", "Score a file of predictions."),
+    "compare": ("scores:compare", "Print runs side by side, as in the papers' tables."),
+    "submit": ("submit:submit", "Send a command to Slurm or to a Ray cluster."),
+}
+
+app = App(
+    name="cad",
+    help="Teach a model to answer questions about videos from their picture and sound.",
+    help_format="plaintext",
+    version=lambda: version("cad-avqa"),
+    config=apply_config,
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+for place, (name, (target, summary)) in enumerate(COMMANDS.items()):
+    app.command(f"cad_cli.{target}", name=name, help=summary, sort_key=place)
+
+
+def parse(words: Sequence[str]) -> partial[Any]:
+    """Check a command line and bind it to its command, without running it."""
+    command: Callable[..., Any]
+    try:
+        command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False, verbose=False)
+    except CycloptsError as error:
+        topic = [word for word in words[:1] if word in COMMANDS]
+        raise UserError(f"{error} See `{' '.join(['cad', *topic])} --help`.") from None
+    return partial(command, *bound.args, **bound.kwargs)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        return parse(sys.argv[1:] if words is None else words)() or 0
+    except UserError as error:
+        print("cad: error:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

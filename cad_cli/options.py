@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, ArgumentCollection, Parameter
+from cyclopts.config import Yaml
+
+from cad_avqa.errors import UserError
+
+Flat = Parameter(name="*")
+"""Marks a settings dataclass whose fields are the command's flags."""
+
+Config = Annotated[Path | None, Parameter(help="A YAML file of settings; flags override it.")]
+Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print one JSON object and nothing else.")]
+
+
+def typed_value(arguments: ArgumentCollection, flag: str) -> str | None:
+    """The text given so far for a flag, if the command has that flag."""
+    return next((token.value for one in arguments if flag in one.names for token in one.tokens), None)
+
+
+def apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """Fill what no flag has set from the `--config` file, so the order of typing does not matter."""
+    if path := typed_value(arguments, "--config"):
+        if not Path(path).is_file():
+            raise UserError(f"--config {path} is not a file; check the path.")
+        Yaml(path, use_commands_as_keys=False, encoding="utf-8-sig")(app, commands, arguments)

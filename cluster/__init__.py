@@ -1,0 +1,1 @@
+"""Starting work on local ranks, Slurm and Ray."""

@@ -1,0 +1,1 @@
+"""Question answering: datasets, the objective and scoring."""

@@ -1,0 +1,1 @@
+"""Audio-visual temporal alignment: stitching, pair sampling and the objective."""
