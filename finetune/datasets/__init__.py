@@ -1,0 +1,20 @@
+"""One file for each dataset, read as its authors publish it."""
+
+from finetune.datasets.activitynet_qa import ActivityNetQa
+from finetune.datasets.base import Dataset, Question
+from finetune.datasets.msrvtt_qa import MsrvttQa
+from finetune.datasets.music_avqa import AudioMusicAvqa, MusicAvqa
+from finetune.datasets.settings import DatasetSettings
+
+__all__ = ["DATASETS", "Dataset", "DatasetSettings", "Question", "load_dataset"]
+
+DATASETS: dict[str, type[Dataset]] = {
+    "music-avqa": MusicAvqa,
+    "audio-music-avqa": AudioMusicAvqa,
+    "msrvtt-qa": MsrvttQa,
+    "activitynet-qa": ActivityNetQa,
+}
+
+
+def load_dataset(settings: DatasetSettings) -> Dataset:
+    return DATASETS[settings.dataset](settings)
