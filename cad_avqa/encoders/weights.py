@@ -1,0 +1,147 @@
+"""From a model's name to its files on this machine. The network is used only when the cache lacks them."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.request import urlopen
+
+from filelock import FileLock
+from huggingface_hub import constants, hf_hub_url, snapshot_download
+
+from cad_avqa.encoders.names import SIDE_FILES, WEIGHT_FILES, local_path, shown
+from cad_avqa.encoders.settings import BUILT_IN
+from cad_avqa.errors import UserError
+from cad_avqa.progress import progress
+
+STALL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Published:
+    """A model that comes as one file."""
+
+    url: str
+    checksum: tuple[str, str] | None = None
+    """The publisher's algorithm and digest."""
+
+
+PUBLISHED = {
+    "cnn14": Published(
+        "https://zenodo.org/records/3987831/files/Cnn14_mAP%3D0.431.pth",
+        ("md5", "541141fa2ee191a88f24a3219fff024e"),
+    ),
+    # As is the custom for torch.hub, the digest is given by its first digits, in the file's name.
+    "vggish": Published(
+        "https://github.com/harritaylor/torchvggish/releases/download/v0.1/vggish-10086976.pth",
+        ("sha256", "10086976"),
+    ),
+    "glove": Published(hf_hub_url("stanfordnlp/glove", "glove.6B.zip")),
+    "fasttext": Published(
+        "https://dl.fbaipublicfiles.com/fasttext/vectors-english/wiki-news-300d-1M.vec.zip"
+    ),
+}
+
+
+def locate(name: str) -> Path:
+    """The model's file or folder."""
+    if path := local_path(name):
+        return path
+    if name in PUBLISHED:
+        return _published_file(name)
+    return _hub_folder(name)
+
+
+def model_folder(name: str, kind: str) -> tuple[Path, dict[str, Any]]:
+    """A model in the hub's layout, and its configuration. `kind` says what the caller needs it to be."""
+    if name not in BUILT_IN:
+        folder = locate(name)
+        with suppress(OSError, ValueError):
+            return folder, json.loads((folder / "config.json").read_bytes())
+    raise not_a(name, kind, "it has no readable config.json")
+
+
+def not_a(name: str, kind: str, cause: object) -> UserError:
+    return UserError(f"{shown(name)} is not {kind} ({_first_line(cause)}); name one, or download it again.")
+
+
+def cache_path(entry: str) -> Path:
+    """Beside the hub's own cache, so that HF_HOME moves both."""
+    return Path(constants.HF_ASSETS_CACHE) / "cad-avqa" / entry
+
+
+@contextmanager
+def caching(target: Path) -> Iterator[Path]:
+    """A path to fill, which becomes `target` whole or not at all. Check for `target` first thing inside:
+    the process that held the lock may have made it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target}.lock"), TemporaryDirectory(dir=target.parent) as scratch:
+        staged = Path(scratch) / target.name
+        yield staged
+        if staged.exists():
+            staged.rename(target)
+
+
+def _hub_folder(name: str) -> Path:
+    with suppress(OSError, ValueError):
+        return _snapshot(name, cached=True)
+    try:
+        return _snapshot(name, cached=False)
+    except Exception as error:  # the hub's client passes on those of its HTTP and transfer libraries
+        raise _unavailable(name, error) from None
+
+
+def _snapshot(name: str, cached: bool) -> Path:
+    for weights in WEIGHT_FILES:
+        folder = Path(snapshot_download(name, allow_patterns=[*SIDE_FILES, weights], local_files_only=cached))
+        if any(folder.glob(weights)):
+            return folder
+    raise FileNotFoundError("it has no PyTorch weights")
+
+
+def _published_file(name: str) -> Path:
+    target = cache_path(name)
+    if target.exists():
+        return target
+    if constants.HF_HUB_OFFLINE:
+        raise _unavailable(name, "HF_HUB_OFFLINE is set")
+    try:
+        with caching(target) as staged:
+            if not target.exists():
+                _download(name, staged)
+    except (OSError, HTTPException) as error:
+        raise _unavailable(name, f"{PUBLISHED[name].url}: {error}") from None
+    return target
+
+
+def _download(name: str, file: Path) -> None:
+    source = PUBLISHED[name]
+    with urlopen(source.url, timeout=STALL_SECONDS) as response, file.open("wb") as out:
+        with progress(f"Downloading {name} (MiB)", (response.length or 0) >> 20) as report:
+            while block := response.read(1 << 20):
+                out.write(block)
+                report(out.tell() >> 20, "")
+        if response.length:
+            raise ConnectionError(f"the connection closed {response.length} bytes early")
+    if source.checksum:
+        algorithm, expected = source.checksum
+        with file.open("rb") as stream:
+            if not hashlib.file_digest(stream, algorithm).hexdigest().startswith(expected):
+                raise OSError(f"the file does not match its published {algorithm} checksum")
+
+
+def _unavailable(name: str, cause: object) -> UserError:
+    return UserError(
+        f"The model {name} is not in the cache and could not be downloaded ({_first_line(cause)}); "
+        "run `cad prepare --download-only` where there is a network and share HF_HOME, "
+        "give the path of a copy, or choose another model or --preset small."
+    )
+
+
+def _first_line(cause: object) -> str:
+    return str(cause).strip().partition("\n")[0][:200].rstrip(". ")
