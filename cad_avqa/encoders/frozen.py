@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from cad_avqa.encoders.settings import Precision
 
 LEAST_COSINE = 0.999
-GPU_BATCH_FACTOR = 16
+GPU_BATCH_FACTOR = 8
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -18,18 +18,20 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-class Frozen:
-    """`probe` is a sample input. It shows the output's shape, and whether this network can bear bf16.
+def batch_size(on_cpu: int, device: torch.device) -> int:
+    """A CPU is fastest on batches that stay in its cache; a GPU needs larger ones to be kept busy."""
+    return on_cpu * (GPU_BATCH_FACTOR if device.type == "cuda" else 1)
 
-    `batch` is the size for a CPU, where small batches stay in the cache.
-    """
+
+class Frozen:
+    """`probe` is a sample input. It shows the output's shape, and whether this network can bear bf16."""
 
     def __init__(
         self, network: nn.Module, probe: np.ndarray, batch: int, device: torch.device, precision: Precision
     ) -> None:
         self.network = network.eval().requires_grad_(False).to(device)
         self.device = device
-        self.batch = batch * (GPU_BATCH_FACTOR if device.type == "cuda" else 1)
+        self.batch = batch_size(batch, device)
         exact = self._run(probe, bf16=False)
         self.shape = tuple(exact.shape[1:])
         self.bf16 = precision == "bf16"
@@ -38,10 +40,12 @@ class Frozen:
             self.bf16 = bool(cosine.mean() >= LEAST_COSINE)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return self.on_device(inputs).cpu().numpy()
+
+    def on_device(self, inputs: np.ndarray) -> Tensor:
         starts = range(0, len(inputs), self.batch)
         outputs = [self._run(inputs[start : start + self.batch], self.bf16) for start in starts]
-        # One copy back at the end, so that a GPU is never waited for between batches.
-        return torch.cat(outputs).cpu().numpy() if outputs else np.zeros((0, *self.shape), np.float32)
+        return torch.cat(outputs) if outputs else torch.zeros(0, *self.shape, device=self.device)
 
     def _run(self, inputs: np.ndarray, bf16: bool) -> Tensor:
         with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):

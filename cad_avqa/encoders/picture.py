@@ -83,7 +83,7 @@ class PictureEncoder:
         self.size = size
         self.grid = grid
         self._features = GridFeatures(model, grid)
-        self.frozen = Frozen(self._features, _probe(size), BATCH, device, precision)
+        self.frozen = Frozen(self._features, probe_frame(size), BATCH, device, precision)
         self.cells, self.channels = self.frozen.shape
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ def load_picture(encoders: Encoders, device: torch.device, precision: Precision 
     return PictureEncoder(model, size, encoders.grid, device, precision)
 
 
-def _probe(size: tuple[int, int]) -> np.ndarray:
+def probe_frame(size: tuple[int, int]) -> np.ndarray:
     """One frame with detail at every scale, as a photograph has."""
     generator = torch.Generator().manual_seed(0)
     layers = [torch.rand(1, 3, 2**octave, 2**octave, generator=generator) for octave in range(1, 7)]

@@ -1,0 +1,72 @@
+"""A caption for each clip: from GIT, or from the labels of the encoders that have already seen it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cad_avqa.encoders.settings import Precision
+from cad_avqa.encoders.weights import model_folder, not_a
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+    from cad_avqa.encoders.clip import ClipEncoder, Encoded
+
+LABELS = "labels"
+CAPTION_KIND = f"a GIT caption model or {LABELS!r}"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a captioner may know of one clip."""
+
+    audio: Encoded
+    visual: Encoded | None
+    frames: np.ndarray | None = None
+    """uint8 [count, h, w, 3], as `frames_wanted` says, spread evenly over the clip."""
+
+
+Captioner = Callable[[Sequence[Scene]], list[str]]
+
+
+def frames_wanted(name: str) -> tuple[int, tuple[int, int]] | None:
+    """How many frames the captioner takes, and their size. None if it reads only features."""
+    if name == LABELS:
+        return None
+    _, config = model_folder(name, CAPTION_KIND)
+    if config.get("model_type") != "git":
+        raise not_a(name, CAPTION_KIND, f"its model type is {config.get('model_type')}")
+    side = config["vision_config"].get("image_size", 224)
+    return config.get("num_image_with_embedding") or 1, (side, side)
+
+
+def fetch_captioner(name: str) -> None:
+    """Download what the cache lacks and check the model's kind."""
+    frames_wanted(name)
+
+
+def load_captioner(
+    name: str, encoder: ClipEncoder, device: torch.device, precision: Precision = "auto"
+) -> Captioner:
+    """A clip without a picture is captioned from its sound's tags, or not at all if the model has none."""
+    from dataprep.captions.labels import LabelCaptioner, describe_sound
+
+    if frames_wanted(name) is None:
+        describe_pictures: Captioner = LabelCaptioner(encoder.picture)
+    else:
+        from dataprep.captions.git import GitCaptioner
+
+        git = GitCaptioner(name, device, precision)
+
+        def describe_pictures(scenes: Sequence[Scene]) -> list[str]:
+            return git([scene.frames for scene in scenes if scene.frames is not None])
+
+    def caption(scenes: Sequence[Scene]) -> list[str]:
+        seen = {row: scene for row, scene in enumerate(scenes) if scene.visual and scene.visual.mask.any()}
+        described = dict(zip(seen, describe_pictures(list(seen.values())), strict=True))
+        return [described.get(row) or describe_sound(encoder.tags(s.audio)) for row, s in enumerate(scenes)]
+
+    return caption
