@@ -43,6 +43,13 @@ class Shards:
     def __getitem__(self, number: int) -> Clip:
         if not 0 <= number < len(self):
             raise IndexError(number)
+        try:
+            return self._read(number)
+        except UserError:
+            self._forget()  # an append replaces the index, and network storage then fails the open one
+            return self._read(number)
+
+    def _read(self, number: int) -> Clip:
         place = int(self.starts.searchsorted(number, side="right")) - 1
         path = self.folder / self.shards[place].name
         try:

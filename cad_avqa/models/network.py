@@ -1,0 +1,71 @@
+"""What training asks of a network, and how one is found by name."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from cad_avqa.errors import UserError
+from cad_avqa.models import networks
+from cad_avqa.models.inputs import Inputs, Standardise, Stream
+from cad_avqa.models.settings import Architecture, Sizes
+
+
+class Answer(NamedTuple):
+    logits: Tensor
+    """[B, answers]"""
+    side_loss: Tensor | float = 0.0
+    """[B]: a weighted loss of the network's own, added in training."""
+
+
+class Network(nn.Module):
+    """Subclasses name their last layer `classifier`: it alone is left behind by `--init`."""
+
+    accepts: ClassVar[tuple[str, ...]] = ("audio", "visual")
+
+    def __init__(self, settings: Architecture, sizes: Sizes) -> None:
+        super().__init__()
+        self.settings, self.sizes = settings, sizes
+        self.streams = self.streams_under(settings)
+        channels = {"audio": sizes.audio_channels, "visual": sizes.visual_channels}
+        self.standardise = nn.ModuleDict({name: Standardise(channels[name]) for name in self.streams})
+
+    @classmethod
+    def streams_under(cls, settings: Architecture) -> tuple[str, ...]:
+        return tuple(name for name in cls.accepts if name in settings.streams)
+
+    def forward(self, inputs: Inputs) -> Answer:
+        raise NotImplementedError
+
+
+class Aligner(Network):
+    """A network that temporal alignment can pretrain. Its first attention is over sound, its second over picture."""
+
+    question: nn.Module
+    """Words [B, L, word channels] and their mask → [B, W]."""
+    attends: tuple[str, ...]
+    """The stream under each attention."""
+
+    def summarise(self, query: Tensor, audio: Stream, visual: Stream, keys: Tensor) -> list[Tensor]:
+        """Queries [B, Q, W] → each attention's output, [B, Q, W]."""
+        raise NotImplementedError
+
+    def locate(
+        self, query: Tensor, hints: tuple[Tensor, Tensor], audio: Stream, visual: Stream, keys: Tensor
+    ) -> list[Tensor]:
+        """Each attention's mass on each cue, [B, Q, T]. The hints join the first two attentions' queries."""
+        raise NotImplementedError
+
+    def steering(self) -> Iterator[nn.Parameter]:
+        """The parameters that `locate` trains."""
+        raise NotImplementedError
+
+
+def network_named(name: str) -> type[Network]:
+    """Each file in `networks/` is a model: it sets `NETWORK`, and its name is the model's."""
+    known = [module.name.replace("_", "-") for module in pkgutil.iter_modules(networks.__path__)]
+    if name not in known:
+        raise UserError(f"There is no model {name!r}; choose from {', '.join(known)}.")
+    return importlib.import_module(f"{networks.__name__}.{name.replace('-', '_')}").NETWORK

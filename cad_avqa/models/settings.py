@@ -1,0 +1,57 @@
+"""A network's settings and sizes. Imports no torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cad_avqa.errors import UserError
+
+MAX_CUES = 60
+MAX_WORDS = 20
+
+Reading = Literal["gate", "drop", "none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    width: int = 512
+    """Hidden size."""
+    heads: int = 8
+    """Heads in each attention."""
+    dropout: float = 0.1
+    """Share of hidden values dropped in training."""
+    inputs: Literal["both", "audio", "visual", "none"] = "both"
+    """The streams that the model is given beside the question."""
+    blocks: Literal[2, 3, 4] = 3
+    """CAD's cross-attention blocks."""
+    residual: bool = True
+    """Add each block's query to its output; off is the block as published."""
+    contextual: Reading = "drop"
+    """The Contextual block as in the paper's Algorithm 1 (gate), as in its appendix (drop), or none."""
+    contextual_share: float = 0.8
+    """Share of the picture features that enter the Contextual block."""
+    contextual_rate: float = 0.9
+    """How often it gates and does not mask (gate), or how much of the chosen side it drops (drop)."""
+
+    def __post_init__(self) -> None:
+        if self.heads < 1 or self.width < 8 or self.width % self.heads or self.width % 4:
+            raise UserError(
+                f"--network.width {self.width} does not fit --network.heads {self.heads}; "
+                "give a width of at least 8 that is a multiple of 4 and of the heads."
+            )
+        if not (0 <= self.dropout < 1 and 0 <= self.contextual_share <= 1 and 0 <= self.contextual_rate <= 1):
+            raise UserError("--network.dropout and the Contextual block's shares must lie between 0 and 1.")
+
+    @property
+    def streams(self) -> tuple[str, ...]:
+        return {"both": ("audio", "visual"), "none": ()}.get(self.inputs, (self.inputs,))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the data decides about a network."""
+
+    word_channels: int
+    audio_channels: int = 0
+    cells: int = 0
+    visual_channels: int = 0
+    answers: int = 1
