@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, ArgumentCollection, Parameter
-from cyclopts.config import Yaml
+from cyclopts.config import Dict, Yaml
 
 from cad_avqa.errors import UserError
 
@@ -21,8 +21,14 @@ def typed_value(arguments: ArgumentCollection, flag: str) -> str | None:
 
 
 def apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
-    """Fill what no flag has set from the `--config` file, so the order of typing does not matter."""
+    """Fill what no flag has set from the `--config` file, and what is still open from the `--init` run."""
     if path := typed_value(arguments, "--config"):
         if not Path(path).is_file():
             raise UserError(f"--config {path} is not a file; check the path.")
         Yaml(path, use_commands_as_keys=False, encoding="utf-8-sig")(app, commands, arguments)
+    if path := typed_value(arguments, "--init"):
+        from cad_avqa.training.run import Run
+
+        stored = Run(Path(path)).config()
+        inherited = {name: stored[name] for name in ("model", "network")}
+        Dict(inherited, use_commands_as_keys=False, source=path)(app, commands, arguments)

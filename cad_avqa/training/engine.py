@@ -1,0 +1,123 @@
+"""The optimisation step on DeepSpeed, with Adam's state kept whole so that it loads on any number of ranks."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cad_avqa.training.loader import Pass
+from cad_avqa.training.ranks import Ranks
+from cad_avqa.training.settings import Precision, TrainingSettings
+from cad_avqa.training.task import Objective
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def _deepspeed(device: torch.device) -> Any:
+    os.environ["DS_ACCELERATOR"] = device.type
+    logging.disable(logging.WARNING)
+    try:
+        import deepspeed
+    finally:
+        logging.disable(logging.NOTSET)
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # Otherwise it spends up to 90 s compiling a shared-memory collective on every new CPU machine.
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
+    return deepspeed
+
+
+def autocast(precision: Precision, device: torch.device) -> AbstractContextManager[Any]:
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(
+        device.type, torch.bfloat16, precision == "bf16" or (precision == "auto" and native)
+    )
+
+
+def weighted_sums(figures: dict[str, Tensor], counts: bool = True) -> dict[str, Tensor]:
+    """Each figure summed over the samples by their weights, and `weight`, the sum of those."""
+    weight = figures.get("weight", torch.ones_like(figures["loss"])).float() * counts
+    return {name: (values * weight).sum() for name, values in figures.items()} | {"weight": weight.sum()}
+
+
+class Engine:
+    def __init__(self, objective: Objective, settings: TrainingSettings, ranks: Ranks) -> None:
+        self.objective, self.settings, self.ranks = objective.to(ranks.device), settings, ranks
+        self.trained = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
+        self.adam: Any = torch.optim.Adam(self.trained.values(), settings.learning_rate, fused=True)
+        config = {
+            "train_micro_batch_size_per_gpu": 1,  # DeepSpeed only counts with it; `step` scales the loss itself
+            "gradient_accumulation_steps": settings.accumulate,
+            "gradient_clipping": settings.clip if settings.zero else 0.0,
+            # The default buckets take 2 GB each, a hundred times the model.
+            "zero_optimization": {
+                "stage": settings.zero,
+                "reduce_bucket_size": 2**24,
+                "allgather_bucket_size": 2**24,
+            },
+        }
+        self.deepspeed = _deepspeed(ranks.device)
+        self.engine = self.deepspeed.initialize(model=objective, optimizer=self.adam, config=config)[0]
+        if not settings.zero:
+            self.adam.register_step_pre_hook(self._guard)
+
+    def step(self, passes: Sequence[Pass], batch_size: int, rate: float) -> dict[str, Tensor]:
+        """One update. Returns this rank's sums of the objective's figures, and `skipped`, on the device."""
+        for group in self.adam.param_groups:
+            group["lr"] = rate
+        totals: dict[str, Tensor] = {}
+        for batch, counts in passes:
+            with autocast(self.settings.precision, self.ranks.device):
+                sums = weighted_sums(self.engine(batch), counts)
+            # DeepSpeed averages over ranks, so this is the mean over the global batch however it is split.
+            self.engine.backward(sums["loss"] * (self.ranks.size / batch_size), scale_wrt_gas=False)
+            self.engine.step()
+            totals = {name: totals.get(name, 0) + value.detach() for name, value in sums.items()}
+        if self.settings.zero:  # ZeRO checks the gradients itself
+            return totals | {"skipped": torch.full_like(totals["loss"], self.engine.optimizer.overflow)}
+        return totals | {"skipped": self.adam.found_inf}
+
+    def _guard(self, *_: Any) -> None:
+        """Have fused Adam clip, and skip a non-finite step, without waiting for the device.
+
+        The gradients are already averaged, so every rank decides alike.
+        """
+        gradients = [weight.grad for weight in self.trained.values() if weight.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients)
+        self.adam.found_inf = (~norm.isfinite()).float()
+        if self.settings.clip:
+            self.adam.grad_scale = ((norm + 1e-6) / self.settings.clip).clamp(min=1)
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: value.to("cpu", copy=True) for name, value in self.objective.state_dict().items()}
+
+    def moments(self) -> dict[str, Tensor]:
+        """Adam's whole state. Every rank must call it."""
+
+        def whole(weight: Tensor, moment: str) -> Tensor:
+            if self.settings.zero:
+                return self.deepspeed.utils.safe_get_full_optimizer_state(weight, moment)
+            return self.adam.state[weight][moment]
+
+        return {
+            f"{name}.{moment}": whole(weight, moment).to("cpu", copy=True)
+            for name, weight in self.trained.items()
+            for moment in MOMENTS
+        }
+
+    def restore(self, moments: dict[str, Tensor], updates: int) -> None:
+        """Set Adam's state after `updates` steps that were not skipped."""
+        for held in self.adam.param_groups[0]["params"]:  # under ZeRO, this rank's flat partition
+            step = torch.tensor(float(updates), device=held.device)
+            self.adam.state[held] = {"step": step} | {moment: torch.zeros_like(held) for moment in MOMENTS}
+        if self.settings.zero:
+            self.engine.optimizer._lazy_init_hp_params_optimizer_state()  # otherwise done by the first step
+        for key, value in moments.items():
+            name, _, moment = key.rpartition(".")
+            if self.settings.zero:
+                self.deepspeed.utils.safe_set_full_optimizer_state(self.trained[name], value, moment)
+            else:
+                self.adam.state[self.trained[name]][moment].copy_(value)

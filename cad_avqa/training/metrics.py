@@ -1,0 +1,74 @@
+"""A run's log: one JSON line for each step, and the same figures for TensorBoard."""
+
+import json
+import math
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedWriter
+from typing import Any
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from cad_avqa.training.run import Run
+
+
+@dataclass(frozen=True)
+class Log:
+    lines: BufferedWriter
+    events: EventsWriter  # not SummaryWriter, whose background thread hangs the run on a full disk
+
+    def write(self, step: int, figures: dict[str, float], held_out: dict[str, float]) -> None:
+        line = {"step": step, **_finite(figures)} | ({"held_out": _finite(held_out)} if held_out else {})
+        self.lines.write(json.dumps(line).encode() + b"\n")
+        self.lines.flush()
+        scalars = {f"train/{name}": value for name, value in figures.items()}
+        scalars |= {f"held_out/{name}": value for name, value in held_out.items()}
+        summary = Summary(
+            value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        )
+        self.events.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+        self.events.flush()
+
+    def sync(self) -> None:
+        """Before a checkpoint: a resume from it will not write these steps again."""
+        os.fsync(self.lines.fileno())
+
+
+@contextmanager
+def logging_from(run: Run, step: int, ranks: int) -> Iterator[Log]:
+    """Forget what was logged after `step`, since those steps are about to be repeated."""
+    with run.launches.open("a") as launches:
+        launch = {"time": round(time.time()), "step": step, "ranks": ranks, "host": socket.gethostname()}
+        launches.write(json.dumps(launch) + "\n")
+    with run.metrics.open("ab") as lines:
+        lines.truncate(_bytes_through(run, step))
+        folder = run.path / "tensorboard"
+        folder.mkdir(exist_ok=True)
+        events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+        restart = SessionLog(status=SessionLog.START)
+        events.write_event(Event(wall_time=time.time(), step=step + 1, session_log=restart))
+        try:
+            yield Log(lines, events)
+        finally:
+            events.close()
+
+
+def _bytes_through(run: Run, step: int) -> int:
+    size = 0
+    with run.metrics.open("rb") as lines:
+        for figures, line in zip(run.history(), lines, strict=False):
+            if figures["step"] > step or not line.endswith(b"\n"):
+                break
+            size += len(line)
+    return size
+
+
+def _finite(figures: dict[str, float]) -> dict[str, Any]:
+    """JSON has no NaN."""
+    return {name: value if math.isfinite(value) else None for name, value in figures.items()}

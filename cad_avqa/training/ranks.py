@@ -1,0 +1,100 @@
+"""The process group, and how its ranks agree."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from cad_avqa.errors import UserError
+from cad_avqa.progress import say
+from cad_avqa.training.placement import RENDEZVOUS, Placement, placement
+from cad_avqa.training.stopping import LOST_CONTACT
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    size: int
+    device: torch.device
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def total(self, values: torch.Tensor) -> torch.Tensor:
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def gather(self, value: Result) -> list[Result]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def lead(self, work: Callable[[], Result]) -> Result:
+        """Do `work` on the first rank and give all ranks its result. A user's error is reported once."""
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = work()
+            except UserError as error:
+                outcome[1] = error
+        if self.size > 1:
+            dist.broadcast_object_list(outcome)
+        if outcome[1]:
+            raise self.shared(outcome[1])
+        return outcome[0]
+
+    def shared(self, error: UserError) -> BaseException:
+        """What to raise for an error that every rank has met."""
+        return error if self.leads else SystemExit(2)
+
+
+def best_device(local_rank: int = 0) -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    # Slurm may show each task its own GPU alone.
+    return torch.device("cuda", local_rank % torch.cuda.device_count())
+
+
+@contextmanager
+def joined(timeout: float) -> Iterator[Ranks]:
+    place = placement()
+    device = best_device(place.local_rank)
+    if device.type == "cuda":
+        if RENDEZVOUS in os.environ and place.size > torch.cuda.device_count():
+            error = UserError(
+                f"--ranks {place.size} needs as many GPUs; give {torch.cuda.device_count()} or fewer."
+            )
+            raise Ranks(place.rank, place.size, device).shared(error)
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.deterministic = True
+    os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed picks its device by it
+    try:
+        _join(place, device, timedelta(seconds=timeout))
+        yield Ranks(place.rank, place.size, device)
+    except RuntimeError as error:
+        if (
+            not isinstance(error, dist.DistError) and "gloo" not in str(error).lower()
+        ):  # gloo has no error class
+            raise
+        say(f"rank {place.rank} lost contact with the others: {str(error).splitlines()[0]}")
+        os._exit(LOST_CONTACT)  # an orderly exit would wait for the lost ranks again
+    dist.destroy_process_group()
+
+
+def _join(place: Placement, device: torch.device, timeout: timedelta) -> None:
+    store: dist.Store | None = None
+    if place.size == 1 or RENDEZVOUS in os.environ:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        store = dist.HashStore() if place.size == 1 else dist.FileStore(os.environ[RENDEZVOUS], place.size)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=store, rank=place.rank, world_size=place.size, timeout=timeout)

@@ -1,0 +1,131 @@
+"""A run's folder. Imports no torch."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cad_avqa.encoders.settings import Encoders
+from cad_avqa.errors import UserError
+from cad_avqa.records import Record, check_version, from_plain, to_plain
+from cad_avqa.shards.manifest import Layout, Shard
+from cad_avqa.storage import replacing
+
+FORMAT_VERSION = 1
+CONFIG = "config.yaml"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    """What a run pins when it starts."""
+
+    encoders: Encoders
+    layout: Layout | None = None
+    shards: tuple[Shard, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class About:
+    format_version: int = FORMAT_VERSION
+    command: str
+    steps: int
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def launches(self) -> Path:
+        return self.path / "launches.jsonl"
+
+    @property
+    def weights(self) -> Path:
+        """Exists once the run has finished."""
+        return self.path / "model.safetensors"
+
+    def exists(self) -> bool:
+        return (self.path / CONFIG).is_file() and (self.path / "run.json").is_file()
+
+    def about(self) -> About:
+        if not self.exists():
+            cause = "is not a run" if self.path.exists() else "does not exist"
+            raise UserError(
+                f"{self.path} {cause}; give the --out folder of `cad pretrain` or `cad finetune`."
+            )
+        about = self._read("run.json")
+        check_version(about, FORMAT_VERSION, self.path)
+        return from_plain(About, about, self.path / "run.json")
+
+    def config(self) -> dict[str, Any]:
+        self.about()
+        return self._read(CONFIG)
+
+    def settings(self, kind: type[Record]) -> Record:
+        return from_plain(kind, self.config(), self.path / CONFIG)
+
+    def data(self, kind: type[Record]) -> Record:
+        return from_plain(kind, self._read("data.json"), self.path / "data.json")
+
+    def finished_weights(self) -> Path:
+        self.about()
+        if not self.weights.exists():
+            raise UserError(f"{self.path} has not finished; run `cad resume` on it first.")
+        return self.weights
+
+    def history(self) -> Iterator[dict[str, Any]]:
+        """The lines of metrics.jsonl, up to any that a kill has cut."""
+        if self.metrics.exists():
+            with self.metrics.open("rb") as lines:
+                for line in lines:
+                    try:
+                        yield json.loads(line)
+                    except ValueError:
+                        return
+
+    def summary(self) -> dict[str, Any]:
+        about, last, held_out = self.about(), {}, {}
+        for last in self.history():
+            if "held_out" in last:
+                held_out = {"step": last["step"], **last["held_out"]}
+        return to_plain(about) | {
+            "model": self.config()["model"],
+            "step": last.get("step", 0),
+            "finished": self.weights.exists(),
+            "loss": last.get("loss"),
+            "held_out": held_out,
+            "checkpoints": saved_steps(self.checkpoints),
+        }
+
+    def write_settings(self, settings: object) -> None:
+        self._write(CONFIG, yaml.safe_dump(to_plain(settings), sort_keys=False))
+
+    def describe(self, about: About, data: Data) -> None:
+        self._write("run.json", json.dumps(to_plain(about), indent=1))
+        self._write("data.json", json.dumps(to_plain(data)))
+
+    def _write(self, name: str, text: str) -> None:
+        with replacing(self.path / name) as file:
+            file.write(text.encode())
+
+    def _read(self, name: str) -> Any:
+        try:
+            return (yaml.safe_load if name == CONFIG else json.loads)((self.path / name).read_bytes())
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            raise UserError(f"{self.path / name} cannot be read ({error}); restore it from a copy.") from None
+
+
+def saved_steps(checkpoints: Path) -> list[int]:
+    numbers = (path.name.removeprefix("step-") for path in checkpoints.glob("step-*"))
+    return sorted(int(number) for number in numbers if number.isdecimal())

@@ -1,0 +1,32 @@
+"""Stopping on a signal, and the exit codes that tell a launcher what happened. Imports no torch."""
+
+import os
+import signal
+import threading
+from types import FrameType
+
+STOPPED = os.EX_TEMPFAIL
+"""Exit code 75: the run saved and left before its end, and the same command continues it."""
+LOST_CONTACT = os.EX_UNAVAILABLE
+"""Exit code 69: this rank is well, but another died or cannot be reached."""
+
+SIGNALS = (
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGUSR2,
+)  # USR2 is for Slurm's time limit; NCCL may take USR1
+
+requested = threading.Event()
+
+
+def listen() -> None:
+    """Call before importing torch, which takes seconds in which a signal would otherwise kill the rank."""
+    for number in SIGNALS:
+        signal.signal(number, _request)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+
+def _request(number: int, frame: FrameType | None) -> None:
+    if number == signal.SIGINT:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C leaves at once
+    requested.set()

@@ -1,0 +1,89 @@
+"""What the training loop needs to know about pretraining or finetuning."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from cad_avqa import draws
+from cad_avqa.encoders.words import load_words
+from cad_avqa.models.network import Network, network_named
+from cad_avqa.models.settings import Sizes
+from cad_avqa.shards.reader import Shards
+from cad_avqa.storage import Place
+from cad_avqa.training.run import Data, Run
+from cad_avqa.training.settings import TrainingSettings
+
+Settings = TypeVar("Settings", bound=TrainingSettings)
+Pinned = TypeVar("Pinned", bound=Data)
+
+
+class Objective(nn.Module):
+    """A network and its loss."""
+
+    network: Network
+
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        """`loss` and other figures, each [B]. A figure named `weight` says how much each sample counts."""
+        raise NotImplementedError
+
+
+class Task(ABC, Generic[Settings, Pinned]):
+    """Samples as a pure function of the step, and the objective to train on them. It travels to loader workers."""
+
+    command: ClassVar[str]
+    settings_type: ClassVar[type]
+    data_type: ClassVar[type]
+    chosen_by: ClassVar[str | None] = None
+    """The held-out figure whose highest value picks the final weights. Otherwise the last weights are final."""
+
+    steps: int
+    steps_per_epoch: float
+    held_out_size: int
+
+    def __init__(self, settings: Settings, data: Pinned) -> None:
+        self.settings, self.data = settings, data
+        self.words = load_words(data.encoders.words)
+        self.shards = (
+            Shards(Place.of(settings.shards), data.shards) if settings.shards and data.shards else None
+        )
+
+    @classmethod
+    def of(cls, run: Run) -> Any:
+        return cls(run.settings(cls.settings_type), run.data(cls.data_type))
+
+    @classmethod
+    @abstractmethod
+    def pin(cls, settings: Settings) -> Pinned:
+        """Look at the data once, and record what must stay the same for the whole run."""
+
+    @abstractmethod
+    def objective(self) -> Objective:
+        """With random weights."""
+
+    @abstractmethod
+    def initialise(self, objective: Objective) -> None:
+        """Give a new run its feature statistics, or its pretrained weights."""
+
+    @abstractmethod
+    def batch(self, step: int, positions: np.ndarray) -> Any:
+        """The samples at some positions of a step's global batch. Steps count from 0."""
+
+    @abstractmethod
+    def held_out_batch(self, positions: np.ndarray) -> Any: ...
+
+    @abstractmethod
+    def evaluates_after(self, steps_done: int) -> bool: ...
+
+    def batch_size(self, step: int) -> int:
+        return self.settings.batch_size
+
+    def keys(self, step: int, positions: np.ndarray) -> np.ndarray:
+        return draws.derive(draws.root(self.settings.seed), "sample", step, positions)
+
+    def network(self, answers: int = 1) -> Network:
+        layout = self.data.layout
+        features = (layout.audio_channels, layout.cells, layout.visual_channels) if layout else (0, 0, 0)
+        sizes = Sizes(self.words.width, *features, answers)
+        return network_named(self.settings.model)(self.settings.network, sizes)

@@ -1,0 +1,95 @@
+"""`cad pretrain`, `cad finetune` and `cad resume`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from cad_avqa.training import stopping
+from cad_avqa.training.placement import placement
+from cad_avqa.training.run import Run
+from cad_avqa.training.settings import Precision, TrainingSettings, Zero
+from cad_cli.options import Config, Flat
+from cluster import local
+from finetune.settings import FinetuneSettings
+from pretrain.settings import PretrainSettings
+
+Out = Annotated[
+    Path, Parameter(help="The run's folder. If these settings already made it, the run continues.")
+]
+LocalRank = Annotated[
+    int | None, Parameter(name="--local_rank", show=False)
+]  # the deepspeed launcher adds it
+
+
+def pretrain(
+    settings: Annotated[PretrainSettings, Flat],
+    *,
+    out: Out,
+    config: Config = None,
+    local_rank: LocalRank = None,
+) -> int:
+    return _train(settings, Run(out.absolute()))
+
+
+def finetune(
+    settings: Annotated[FinetuneSettings, Flat],
+    *,
+    out: Out,
+    config: Config = None,
+    local_rank: LocalRank = None,
+) -> int:
+    return _train(settings, Run(out.absolute()))
+
+
+def resume(
+    run: Path,
+    /,
+    *,
+    ranks: int | None = None,
+    workers: int | None = None,
+    accumulate: int | None = None,
+    zero: Zero | None = None,
+    precision: Precision | None = None,
+    shards: str | None = None,
+    local_rank: LocalRank = None,
+) -> int:
+    """Continue a run. Each option defaults to what the run last used.
+
+    Args:
+        run: The run's folder.
+        ranks: Processes to start on this machine.
+        workers: Loader processes for each rank.
+        accumulate: Split each rank's share of a batch into this many passes.
+        zero: ZeRO stage.
+        precision: Of the arithmetic.
+        shards: Where the run's shards are now, if they have moved.
+    """
+    folder = Run(run.absolute())
+    stored = folder.settings(PretrainSettings if folder.about().command == "pretrain" else FinetuneSettings)
+    given = {
+        "ranks": ranks,
+        "workers": workers,
+        "accumulate": accumulate,
+        "zero": zero,
+        "precision": precision,
+        "shards": shards,
+    }
+    return _train(
+        replace(stored, **{name: value for name, value in given.items() if value is not None}), folder
+    )
+
+
+def _train(settings: TrainingSettings, run: Run) -> int:
+    stopping.listen()
+    if settings.ranks > 1 and not placement().launched:
+        return local.launch(sys.argv[1:], settings.ranks)
+    local.end_with_launcher()
+
+    from cad_avqa.training.launch import train
+    from finetune.task import Finetuning
+    from pretrain.task import Pretraining
+
+    return train(Pretraining if isinstance(settings, PretrainSettings) else Finetuning, settings, run)

@@ -1,0 +1,84 @@
+"""Several ranks on this machine. They meet in a file, talk over loopback, and never outlive their launcher."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from cad_avqa.progress import say
+from cad_avqa.training import stopping
+from cad_avqa.training.placement import RENDEZVOUS
+
+GRACE_SECONDS = 5
+"""How long the other ranks get to leave by themselves after one has failed."""
+
+
+def cad_command(words: Sequence[str]) -> list[str]:
+    """-P keeps the working folder, where users have their own finetune.py, off the import path."""
+    return [sys.executable, "-P", "-m", "cad_cli", *words]
+
+
+def launch(words: Sequence[str], ranks: int) -> int:
+    """Run `cad WORDS` as each rank, and return the exit code of the first that failed."""
+    threads = str(max(1, len(os.sched_getaffinity(0)) // ranks))
+    with tempfile.TemporaryDirectory(prefix="cad-ranks-") as folder:
+        shared = {"OMP_NUM_THREADS": threads, **os.environ, RENDEZVOUS: str(Path(folder, "store"))}
+        # Until a rank has its handlers, a signal waits for it; `stopping.listen` lifts the inherited mask.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, stopping.SIGNALS)
+        processes = [
+            subprocess.Popen(
+                cad_command(words),
+                env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks)},
+                stdin=subprocess.PIPE,
+            )
+            for rank in range(ranks)
+        ]
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        try:
+            return _supervise(processes)
+        finally:
+            for process in processes:
+                process.kill()
+                process.communicate()
+
+
+def end_with_launcher() -> None:
+    """In a local rank: leave when standard input closes, as it does even if the launcher is killed."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    if RENDEZVOUS in os.environ:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _supervise(processes: Sequence[subprocess.Popen[bytes]]) -> int:
+    ended: dict[int, int] = {}  # rank → exit code, in the order of leaving
+    deadline, forwarded = float("inf"), False
+    while len(ended) < len(processes) and time.monotonic() < deadline:
+        time.sleep(0.02)
+        if stopping.requested.is_set() and not forwarded:
+            forwarded = True
+            for process in processes:
+                process.terminate()
+        for rank, process in enumerate(processes):
+            if rank not in ended and (code := process.poll()) is not None:
+                ended[rank] = code
+                if code not in (0, stopping.STOPPED):
+                    deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+    # A rank that only lost contact is a victim, even if it was quicker to leave than the cause.
+    innocence = {stopping.LOST_CONTACT: 1, stopping.STOPPED: 2, 0: 3}
+    rank, code = min(ended.items(), key=lambda item: innocence.get(item[1], 0))
+    if code < 0:
+        say(
+            f"cad: rank {rank} failed first, killed by {signal.Signals(-code).name}. `cad resume` continues the run."
+        )
+    elif code not in (0, 2, stopping.STOPPED):
+        say(f"cad: rank {rank} failed first, with exit code {code}. `cad resume` continues the run.")
+    return 128 - code if code < 0 else code

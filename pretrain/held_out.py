@@ -1,0 +1,24 @@
+"""Which clips a run never trains on. Clips of one source video stay together."""
+
+import math
+
+import numpy as np
+
+MOST_HELD_OUT = 3072
+
+
+def hold_out(source_hashes: np.ndarray, share: float) -> np.ndarray:
+    """The sorted numbers of the clips whose sources hash lowest, so the same ones under every seed."""
+    wanted = min(math.ceil(share * len(source_hashes)), MOST_HELD_OUT)
+    if not wanted:
+        return np.empty(0, np.int64)
+    last = np.partition(source_hashes, wanted - 1)[wanted - 1]
+    chosen = source_hashes <= last
+    if chosen.sum() > len(source_hashes) / 2:  # the last source is most of the data
+        chosen = source_hashes < last
+    return np.flatnonzero(chosen)
+
+
+def skipping(held_out: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """The clip numbers of samples that count only the clips left for training."""
+    return samples + np.searchsorted(held_out - np.arange(len(held_out)), samples, side="right")

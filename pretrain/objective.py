@@ -1,0 +1,142 @@
+"""Audio-visual fine temporal alignment: predict the time labels of a pair of cues."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cad_avqa import draws
+from cad_avqa.models.inputs import Inputs, Stream
+from cad_avqa.models.network import Aligner
+from cad_avqa.models.settings import MAX_CUES
+from cad_avqa.training.task import Objective
+from pretrain.pairs import Pairs
+from pretrain.stitching import CLIP_CUES, CLIPS
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    """With six questions for each stitched video: words are [B × 6, L, channels]."""
+    pairs: Pairs
+
+
+class Alignment(Objective):
+    """What both objectives share: a cross-entropy over the 60 seconds for each of the network's attentions."""
+
+    network: Aligner
+
+    def __init__(self, network: Aligner) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        inputs, pairs = batch
+        assert inputs.audio and inputs.visual
+        questions = self.network.question(inputs.words, inputs.word_mask).unflatten(0, (-1, CLIPS))
+        query = functional.one_hot(pairs.clip, CLIPS).to(questions.dtype) @ questions  # [B, P, W]
+        heads, figures = self.predict(query, inputs.audio, inputs.visual, pairs, inputs.keys)
+
+        usable = inputs.audio.mask & inputs.visual.mask
+        clip_of = torch.arange(MAX_CUES, device=usable.device) // CLIP_CUES
+        for number, (log_probability, label) in enumerate(heads, start=1):
+            figures["loss"] = figures["loss"] - _at(log_probability, label)
+            elsewhere = clip_of != (label // CLIP_CUES)[..., None]
+            within = log_probability.masked_fill(elsewhere, -torch.inf)
+            figures[f"accuracy_{number}"] = 100.0 * (log_probability.argmax(dim=-1) == label)
+            figures[f"within_clip_accuracy_{number}"] = 100.0 * (within.argmax(dim=-1) == label)
+        figures["positive_share"] = (pairs.audio == pairs.visual).float()
+        return {name: values.mean(dim=1) for name, values in figures.items()} | {"weight": usable.any(dim=1)}
+
+    def predict(
+        self, query: Tensor, audio: Stream, visual: Stream, pairs: Pairs, keys: Tensor
+    ) -> tuple[list[tuple[Tensor, Tensor]], dict[str, Tensor]]:
+        """Each head's log-probabilities [B, P, T] with its labels, and any further `loss` and figures [B, P]."""
+        raise NotImplementedError
+
+
+class Timeline(Alignment):
+    """Given one stream's cue, find its second in the other stream's whole timeline.
+
+    The classifiers are the attentions themselves: their mass on each second.
+    """
+
+    def __init__(self, network: Aligner) -> None:
+        super().__init__(network)
+        network.requires_grad_(False)
+        for weight in network.steering():
+            weight.requires_grad_(True)
+        sizes, width = network.sizes, network.settings.width
+        self.hints = nn.ModuleDict(
+            {"audio": Hint(sizes.audio_channels, width), "visual": Hint(sizes.visual_channels, width)}
+        )
+        self.aligned_scale = nn.Parameter(torch.ones(()))
+        self.aligned_bias = nn.Parameter(torch.tensor(float(MAX_CUES)).log())
+
+    def predict(
+        self, query: Tensor, audio: Stream, visual: Stream, pairs: Pairs, keys: Tensor
+    ) -> tuple[list[tuple[Tensor, Tensor]], dict[str, Tensor]]:
+        def hint(name: str, stream: Stream, second: Tensor) -> Tensor:
+            return (
+                self.hints[name](self.network.standardise[name](stream.cues(second))) * pairs.shown[..., None]
+            )
+
+        hints = hint("visual", visual, pairs.visual), hint("audio", audio, pairs.audio)
+        masses = [
+            (mass.float() + 1e-9).log() for mass in self.network.locate(query, hints, audio, visual, keys)
+        ]
+        # Blocks 1 and 3 follow the picture cue, blocks 2 and 4 the sound cue.
+        heads = [(mass, (pairs.visual, pairs.audio)[number % 2]) for number, mass in enumerate(masses)]
+
+        # Aligned or not: does each cue lead to its partner's second? This is what the 60-40 share is for.
+        agreement = (_at(masses[0], pairs.audio) + _at(masses[1], pairs.visual)) / 2
+        logit, aligned = self.aligned_scale * agreement + self.aligned_bias, pairs.audio == pairs.visual
+        loss = functional.binary_cross_entropy_with_logits(logit, aligned.float(), reduction="none")
+        return heads, {"loss": loss * pairs.shown}
+
+
+class Hint(nn.Module):
+    """One cue, without codes, as an addition to a query. Finetuning has no use for it."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(channels, width), nn.GELU(), nn.Linear(width, width), nn.LayerNorm(width)
+        )
+
+    def forward(self, cues: Tensor) -> Tensor:
+        """[B, P, S, C] → [B, P, W]"""
+        return self.layers(cues.mean(dim=2))
+
+
+class Literal(Alignment):
+    """The control: one pair in, its labels out. Nothing in a second says where it was stitched, so it stays at chance."""
+
+    def __init__(self, network: Aligner) -> None:
+        super().__init__(network)
+        network.get_submodule("classifier").requires_grad_(False)
+        self.heads = nn.ModuleList(nn.Linear(network.settings.width, MAX_CUES) for _ in network.attends)
+
+    def predict(
+        self, query: Tensor, audio: Stream, visual: Stream, pairs: Pairs, keys: Tensor
+    ) -> tuple[list[tuple[Tensor, Tensor]], dict[str, Tensor]]:
+        def alone(stream: Stream, second: Tensor) -> Stream:
+            """[B × P] timelines of one cue."""
+            features, mask, scale = stream.cues(second)
+            scale = None if scale is None else scale.flatten(0, 1)[:, None]
+            return Stream(features.flatten(0, 1)[:, None], mask.flatten()[:, None], scale)
+
+        samples, count, _ = query.shape
+        keys = draws.derive(keys[:, None], torch.arange(count, device=keys.device)).flatten()
+        outputs = self.network.summarise(
+            query.flatten(0, 1)[:, None], alone(audio, pairs.audio), alone(visual, pairs.visual), keys
+        )
+        heads = [
+            (head(output).view(samples, count, -1).float().log_softmax(dim=-1), getattr(pairs, stream))
+            for head, output, stream in zip(self.heads, outputs, self.network.attends, strict=True)
+        ]
+        return heads, {"loss": query.new_zeros(samples, count)}
+
+
+def _at(values: Tensor, second: Tensor) -> Tensor:
+    return values.gather(-1, second[..., None])[..., 0]

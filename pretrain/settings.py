@@ -1,0 +1,39 @@
+"""Pretraining's settings. Imports no torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from cad_avqa.errors import UserError
+from cad_avqa.training.settings import TrainingSettings, require_at_least
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings(TrainingSettings):
+    shards: str = field()
+    """The output of `cad prepare`: a folder or an s3:// URL."""
+    objective: Literal["timeline", "literal"] = "timeline"
+    """timeline finds a cue's second in the other stream; literal is the control, one pair in and its labels out."""
+    pairs: int = 16
+    """Pairs of cues drawn from each stitched video."""
+    positive_share: float = 0.6
+    """Share of pairs whose sound and picture are the same second."""
+    hidden_share: float = 0.5
+    """Share of pairs whose cues are hidden, so that the question alone steers."""
+    questions: bool = True
+    """Give the model each clip's question."""
+    held_out_share: float = 0.1
+    """Share of the clips, up to 3,072, that is held out by source video."""
+    evaluate_every: int = 1000
+    """Score the held-out clips after this many steps, and at the end."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(1, pairs=self.pairs, evaluate_every=self.evaluate_every)
+        if not (
+            0 <= self.positive_share <= 1 and 0 <= self.hidden_share <= 1 and 0 <= self.held_out_share <= 0.5
+        ):
+            raise UserError(
+                "Give --positive-share and --hidden-share from 0 to 1, and --held-out-share up to 0.5."
+            )
+        if self.network.inputs != "both":
+            raise UserError("Pretraining aligns sound with picture; leave --network.inputs at both.")

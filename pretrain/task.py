@@ -1,0 +1,98 @@
+"""Pretraining as a task for the training loop."""
+
+import math
+
+import numpy as np
+import torch
+
+from cad_avqa import draws
+from cad_avqa.errors import UserError
+from cad_avqa.models.inputs import Inputs
+from cad_avqa.models.network import Aligner, network_named
+from cad_avqa.shards.clip import Clip
+from cad_avqa.shards.manifest import read_manifest
+from cad_avqa.shards.reader import Shards
+from cad_avqa.storage import Place
+from cad_avqa.training import statistics
+from cad_avqa.training.batches import embed
+from cad_avqa.training.order import Order
+from cad_avqa.training.run import Data
+from cad_avqa.training.task import Objective, Task
+from pretrain.held_out import hold_out, skipping
+from pretrain.objective import Batch, Literal, Timeline
+from pretrain.pairs import sample_pairs
+from pretrain.settings import PretrainSettings
+from pretrain.stitching import CLIPS, stitch
+
+NO_CLIP = -1
+
+
+class Pretraining(Task[PretrainSettings, Data]):
+    command = "pretrain"
+    settings_type = PretrainSettings
+    data_type = Data
+    shards: Shards
+
+    def __init__(self, settings: PretrainSettings, data: Data) -> None:
+        super().__init__(settings, data)
+        self.held_out = hold_out(self.shards.column("source_hash").to_numpy(), settings.held_out_share)
+        self.held_out_size = math.ceil(len(self.held_out) / CLIPS)
+        starts = self.shards.starts
+        self.order = Order(np.diff(starts - self.held_out.searchsorted(starts)), settings.seed)
+        self.steps_per_epoch = self.order.count / (CLIPS * settings.batch_size)
+        self.steps = settings.steps or -(-settings.epochs * self.order.count // (CLIPS * settings.batch_size))
+
+    @classmethod
+    def pin(cls, settings: PretrainSettings) -> Data:
+        if not issubclass(network_named(settings.model), Aligner):
+            raise UserError(f"--model {settings.model} cannot be pretrained; choose cad or st-avqa.")
+        manifest = read_manifest(Place.of(settings.shards))
+        if not manifest.shards:
+            raise UserError(f"{settings.shards} holds no clips; `cad inspect` shows why.")
+        return Data(encoders=manifest.encoders, layout=manifest.layout, shards=manifest.shards)
+
+    def objective(self) -> Objective:
+        network = self.network()
+        assert isinstance(network, Aligner)
+        return {"timeline": Timeline, "literal": Literal}[self.settings.objective](network)
+
+    def initialise(self, objective: Objective) -> None:
+        first = self.order.at(np.arange(min(self.order.count, statistics.SAMPLE)))
+        statistics.measure(objective.network, self.shards, skipping(self.held_out, first))
+
+    def evaluates_after(self, steps_done: int) -> bool:
+        return steps_done % self.settings.evaluate_every == 0
+
+    def clips_of(self, step: int, positions: np.ndarray) -> np.ndarray:
+        """[B, 6]: the clips of each stitched video."""
+        videos = step * self.settings.batch_size + positions
+        return skipping(self.held_out, self.order.at(CLIPS * videos[:, None] + np.arange(CLIPS)))
+
+    def batch(self, step: int, positions: np.ndarray) -> Batch:
+        return self._batch(
+            self.clips_of(step, positions), self.keys(step, positions), self.settings.hidden_share
+        )
+
+    def held_out_batch(self, positions: np.ndarray) -> Batch:
+        """The same videos and pairs under every seed, with all cues shown."""
+        key = draws.derive(draws.root(0), "held out")
+        clips = np.full(self.held_out_size * CLIPS, NO_CLIP)
+        clips[: len(self.held_out)] = self.held_out[draws.permutation(key, len(self.held_out))]
+        return self._batch(clips.reshape(-1, CLIPS)[positions], draws.derive(key, "keys", positions), 0)
+
+    def _batch(self, numbers: np.ndarray, keys: np.ndarray, hidden_share: float) -> Batch:
+        settings, videos = self.settings, [self._read(row) for row in numbers.tolist()]
+        audio, visual = stitch(videos, keys, self.shards.manifest.layout)
+        usable = (audio.mask & visual.mask).numpy()
+        pairs = sample_pairs(usable, keys, settings.pairs, settings.positive_share, hidden_share)
+        questions = [
+            clip.question if clip and settings.questions else "" for clips in videos for clip in clips
+        ]
+        return Batch(Inputs(*embed(self.words, questions), audio, visual, torch.from_numpy(keys)), pairs)
+
+    def _read(self, numbers: list[int]) -> list[Clip | None]:
+        """A video that spans two epochs can meet a clip again, which would give its seconds two labels."""
+        return [
+            None if number in (NO_CLIP, *numbers[:slot]) else self.shards[number]
+            for slot, number in enumerate(numbers)
+        ]
