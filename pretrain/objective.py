@@ -110,7 +110,7 @@ class Hint(nn.Module):
 
 
 class Literal(Alignment):
-    """The control: one pair in, its labels out. Nothing in a second says where it was stitched, so it stays at chance."""
+    """The control: one pair in, its labels out. It stays at chance: no second says where it was stitched."""
 
     def __init__(self, network: Aligner) -> None:
         super().__init__(network)
