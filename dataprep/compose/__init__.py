@@ -1,0 +1,1 @@
+"""Composed concerts and sound scenes, whose answers are known by construction."""
