@@ -1,19 +1,54 @@
 """Local paths and `s3://` URLs behind one small type, with writes that appear whole or not at all."""
 
+import errno
 import os
+import re
+import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 from pyarrow import fs
 
+from cad_avqa import s3
+from cad_avqa.errors import UserError
+
 PARTIAL = ".partial"
 """The ending of a file or folder that is still being written."""
+
+_LASTING_CURES: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space and run the command again"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "check its permissions, or give another path"),
+    **dict.fromkeys((errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG), "check the path"),
+}
+
+
+class StorageError(UserError, OSError):
+    """The storage failed, which says nothing about the file's content."""
+
+    transient = False
+    """Whether it may pass by itself, as an outage does and a full disk does not."""
+
+
+@contextmanager
+def explained(place: object) -> Iterator[None]:
+    """Turn the system's errors into one line about `place`. A missing file stays FileNotFoundError."""
+    try:
+        yield
+    except (StorageError, FileNotFoundError):
+        raise
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        cure = _LASTING_CURES.get(error.errno) or s3.lasting_cure(cause)
+        server = s3.endpoint() if str(place).startswith("s3://") else None
+        otherwise = f"check that {server or 'the storage'} can be reached, and run the command again"
+        explanation = StorageError(f"{place}: {cause.rstrip('.')}; {cure or otherwise}.")
+        explanation.transient = cure is None
+        raise explanation from error
 
 
 def sync(path: Path) -> None:
@@ -32,21 +67,29 @@ def partial_name(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a local file that takes its name only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     staged = partial_name(path)
-    try:
-        with staged.open("wb") as file:
-            yield file
-        sync(staged)
-        staged.replace(path)
-        sync(path.parent)
-    finally:
-        staged.unlink(missing_ok=True)
+    with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with staged.open("wb") as file:
+                yield file
+            sync(staged)
+            staged.replace(path)
+            sync(path.parent)
+        finally:
+            staged.unlink(missing_ok=True)
 
 
-@cache
-def _s3() -> fs.FileSystem:
-    return fs.S3FileSystem()
+@contextmanager
+def _uploading(place: "Place") -> Iterator[BinaryIO]:
+    """Arrow's S3 stream publishes whatever it holds when it is dropped, so it gets only a finished file."""
+    with explained(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        # One call into C++, which Ctrl-C cannot cut in two. The spool has no name, so a kill leaves none.
+        source = f"/dev/fd/{spool.fileno()}"
+        with explained(place):
+            fs.copy_files(source, place.path, destination_filesystem=place.filesystem, use_threads=False)
 
 
 @dataclass(frozen=True)
@@ -58,13 +101,21 @@ class Place:
     @classmethod
     def of(cls, where: "str | Path | Place") -> "Place":
         text = str(where)
-        return cls(text.rstrip("/") if text.startswith("s3://") else str(Path(text).expanduser().absolute()))
+        if text.startswith("s3://"):
+            return cls(text.rstrip("/"))
+        if re.match(r"\w+://", text):
+            raise UserError(f"{text} is a kind of address that cad cannot use; give a path or an s3:// URL.")
+        return cls(str(Path(text).expanduser().absolute()))
 
     def __str__(self) -> str:
         return self.url
 
     def __truediv__(self, name: str) -> "Place":
         return Place(f"{self.url}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
 
     @property
     def remote(self) -> bool:
@@ -76,23 +127,39 @@ class Place:
 
     @property
     def filesystem(self) -> fs.FileSystem:
-        return _s3() if self.remote else fs.LocalFileSystem()
+        return s3.connection() if self.remote else fs.LocalFileSystem()
 
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.path)
+        with explained(self):
+            return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
         return self.info().type != fs.FileType.NotFound
 
+    def list(self, recursive: bool = False) -> list[fs.FileInfo]:
+        """What a folder holds, in no order; nothing if it does not exist."""
+        with explained(self):
+            return self.filesystem.get_file_info(fs.FileSelector(self.path, True, recursive))
+
     def open(self) -> pa.NativeFile:
         """Open for reading at any offset."""
-        return self.filesystem.open_input_file(self.path)
+        with explained(self):
+            return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.open() as file:
+        with explained(self), self.open() as file:
             return file.read()
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
-        with replacing(Path(self.path)) as file:
+        with _uploading(self) if self.remote else replacing(Path(self.path)) as file:
             yield file
+
+    def write_bytes(self, content: bytes) -> None:
+        with self.writing() as file:
+            file.write(content)
+
+    def delete(self) -> None:
+        """Remove a file, if it is there."""
+        with suppress(FileNotFoundError), explained(self):
+            self.filesystem.delete_file(self.path)

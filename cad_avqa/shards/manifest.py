@@ -42,6 +42,10 @@ class Manifest:
     """Whatever else decides the shards' bytes."""
     fingerprint: str = ""
     """A hash of the encoders and settings."""
+    finished: bool = True
+    """False while `cad prepare` is still adding shards, and after it was stopped."""
+    tasks: int = 0
+    """How many tasks of `cad prepare` this covers. One that stored no clip has no shard."""
     clips: int = 0
     failed: int = 0
     dropped: dict[str, int] = field(default_factory=dict)

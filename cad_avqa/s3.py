@@ -1,0 +1,59 @@
+"""The connection to S3-compatible storage, from the same settings that the AWS command line reads."""
+
+import os
+from configparser import RawConfigParser
+from functools import cache
+from pathlib import Path
+
+from pyarrow import fs
+
+ATTEMPTS = 6
+"""For each request, with the SDK's growing pauses between them. AWS_MAX_ATTEMPTS overrides it."""
+
+
+def connection() -> fs.FileSystem:
+    """One for each process: a forked loader worker must not share its parent's sockets."""
+    return _connect(os.getpid())
+
+
+@cache
+def _connect(process: int) -> fs.FileSystem:
+    # Left alone, the SDK asks a cloud metadata address for a region and for credentials.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    return fs.S3FileSystem(
+        endpoint_override=endpoint(),
+        tls_ca_file_path=_setting("ca_bundle"),
+        retry_strategy=fs.AwsStandardS3RetryStrategy(int(_setting("max_attempts") or ATTEMPTS)),
+        connect_timeout=10,
+        request_timeout=60,
+        background_writes=False,  # or a whole shard would queue up in memory
+        allow_delayed_open=True,  # a small file is then one request
+    )
+
+
+def endpoint() -> str | None:
+    """None for Amazon's own."""
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or _setting("endpoint_url")
+
+
+def lasting_cure(message: str) -> str | None:
+    """What to do about an error of the SDK's that trying again will not help."""
+    if any(code in message for code in ("ACCESS_DENIED", "ACCESS_KEY", "SIGNATURE", "ExpiredToken")):
+        return (
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE on every node "
+            "(for an EC2 instance role, AWS_EC2_METADATA_DISABLED=false)"
+        )
+    if "NO_SUCH_BUCKET" in message:
+        return "create the bucket, or check its name"
+    if "status 301" in message or "PermanentRedirect" in message:
+        return "set AWS_REGION to the bucket's region"
+    return None
+
+
+def _setting(name: str) -> str | None:
+    """From the environment, or else from the profile in the AWS config file."""
+    config = RawConfigParser(strict=False)
+    config.read(Path(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")).expanduser())
+    profile = os.environ.get("AWS_PROFILE", "default")
+    section = profile if profile == "default" else f"profile {profile}"
+    return os.environ.get(f"AWS_{name.upper()}") or config.get(section, name, fallback=None)
