@@ -12,9 +12,6 @@ from cad_avqa.encoders.sound import load_sound
 from cad_avqa.media import Chunk
 from cad_avqa.shards.manifest import Dtype, Layout
 
-MUSIC_THRESHOLD = 0.5
-"""The least probability of AudioSet's Music, averaged over a clip's seconds, for the clip to be music."""
-
 
 @dataclass(frozen=True)
 class Encoded:
@@ -62,8 +59,8 @@ class ClipEncoder:
             return {}
         return dict(zip(self.sound.tag_names, self.sound.tags(audio.present).mean(0).tolist(), strict=True))
 
-    def is_music(self, audio: Encoded) -> bool:
-        return self.tags(audio).get("Music", 0) >= MUSIC_THRESHOLD
+    def is_music(self, audio: Encoded, threshold: float = 0.5) -> bool:
+        return self.tags(audio).get("Music", 0) > threshold
 
     def _average_frames(self, seconds: np.ndarray) -> np.ndarray:
         """[seconds, fps, h, w, 3] to [seconds, cells, channels]."""

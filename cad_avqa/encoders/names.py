@@ -94,4 +94,4 @@ def _file_digest(file: Path) -> str:
 @cache
 def _hash_once(file: Path, *version: int) -> str:
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()

@@ -4,7 +4,6 @@ In GIT the picture's tokens attend only to each other, so their keys and values 
 transformers' own forward pass computes them for every beam, and copies them at every step.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoTokenizer, GitForCausalLM
+from transformers import AutoImageProcessor, AutoTokenizer, GitForCausalLM
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from cad_avqa.encoders.checkpoints import read_transformer, reading
@@ -24,6 +23,8 @@ from cad_avqa.encoders.weights import locate
 from dataprep.captions import CAPTION_KIND
 
 SEARCH = {"num_beams": 4, "length_penalty": 0.6, "max_new_tokens": 40, "do_sample": False}
+RESPELT = {"img_temperal_embedding": "img_temporal_embedding"}
+"""Video checkpoints were saved before transformers corrected this name."""
 FRAME_BATCH = 6
 CLIP_BATCH = 8
 
@@ -60,7 +61,8 @@ class SharedPictureGit(GitForCausalLM):
         x = self.git.embeddings(input_ids, cache_length=cache.get_seq_length())
         for number, (layer, memory) in enumerate(zip(self.git.encoder.layer, memories, strict=True)):
             queries, keys, values = _project(layer, x)
-            x = _finish(layer, x, _attend(queries, *cache.update(keys, values, number), memory))
+            keys, values = cache.update(keys, values, number)
+            x = _finish(layer, x, _attend(queries, keys, values, memory))
         return CausalLMOutputWithPast(logits=self.output(x), cache=cache)
 
 
@@ -104,10 +106,10 @@ class GitCaptioner:
     def __init__(self, name: str, device: torch.device, precision: Precision = "auto") -> None:
         folder = locate(name)
         with reading(name, CAPTION_KIND):
-            self.model = read_transformer(SharedPictureGit, folder).to(device)
-            self._tokenizer = AutoTokenizer.from_pretrained(folder)
-            processor = json.loads((folder / "preprocessor_config.json").read_bytes())
-            pixels = Pixels(processor["image_mean"], processor["image_std"])
+            self.model = read_transformer(SharedPictureGit, folder, key_mapping=RESPELT).to(device)
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+            pixels = Pixels(processor.image_mean, processor.image_std)
         side = self.model.config.vision_config.image_size
         network = ImageFeatures(pixels, self.model.git.image_encoder)
         self._features = Frozen(network, probe_frame((side, side)), FRAME_BATCH, device, precision)

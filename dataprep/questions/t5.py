@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from transformers import AutoTokenizer, T5ForConditionalGeneration
+from transformers import T5ForConditionalGeneration, T5Tokenizer
 
 from cad_avqa.encoders.checkpoints import read_transformer, reading
 from cad_avqa.encoders.frozen import batch_size
@@ -25,7 +25,7 @@ class T5:
         folder = locate(name)
         with reading(name, QUESTION_KIND):
             self.model = read_transformer(T5ForConditionalGeneration, folder).to(device)
-            self.tokenizer = AutoTokenizer.from_pretrained(folder)
+            self.tokenizer = T5Tokenizer.from_pretrained(folder)
         self._batch = batch_size(BATCH, device)
 
     def write(self, prompts: Sequence[str], plan: Tensor, choose: Choose) -> list[str]:

@@ -1,5 +1,6 @@
 """The Audio Spectrogram Transformer (Gong et al., 2021), cut down from ten seconds to one."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -36,4 +37,7 @@ class OneSecondAST(nn.Module):
 
 def load(folder: Path) -> nn.Module:
     model = read_transformer(ASTForAudioClassification, folder)
-    return OneSecondAST(model, ASTFeatureExtractor.from_pretrained(folder, max_length=FRAMES))
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # one of the published mel filters is empty, and it says so
+        return OneSecondAST(model, ASTFeatureExtractor.from_pretrained(folder, max_length=FRAMES))

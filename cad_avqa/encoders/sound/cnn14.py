@@ -58,4 +58,4 @@ def load(file: Path) -> nn.Module:
     state = {key: value for key, value in state.items() if not key.startswith("spectrogram_extractor.")}
     network = Cnn14(filters, [len(state[f"conv_block{n}.conv1.weight"]) for n in range(1, BLOCKS + 1)])
     network.load_state_dict(state)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)

@@ -50,4 +50,4 @@ def load(file: Path) -> nn.Module:
         raise ValueError("it has the layers of neither Cnn14 nor VGGish")
     network = VGGish()
     network.load_state_dict(state)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
