@@ -1,4 +1,5 @@
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -10,3 +11,9 @@ def real_data():
     if not os.environ.get("CAD_TEST_DATA"):
         pytest.skip("CAD_TEST_DATA does not name a folder of real data")
     return Path(os.environ["CAD_TEST_DATA"]).resolve()
+
+
+def pytest_runtest_setup(item):
+    """Daemons listen on every interface, so they start only where loopback is the only one."""
+    if item.get_closest_marker("cluster") and {name for _, name in socket.if_nameindex()} != {"lo"}:
+        pytest.skip("runs only under .ci/private-network; use `make test-cluster`")
