@@ -1,0 +1,136 @@
+"""Telling a file that was cut short from a short one. FFmpeg reads both without complaint."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from av.stream import Disposition
+
+from cad_avqa.media.demux import Demuxer
+from cad_avqa.media.types import MediaError
+from cad_avqa.media.window import Window
+
+TAIL = 2**17
+"""Bytes in which the last Ogg page or MPEG packet must start."""
+DURATION_SLACK = {"matroska": 1.0, "flv": 1.0, "mxf": 0.25, "rm": 1.0, "flac": 0.02, "wv": 0.02, "tta": 0.02}
+"""Formats whose header states the duration, and by how many seconds a whole file may fall short of it."""
+
+
+def check_bytes(demuxer: Demuxer) -> None:
+    """Refuse a file whose own structure reaches past its last byte."""
+    size = demuxer.window.size
+    indexes = [stream.index_entries for stream in demuxer.streams] if demuxer.format == "mov" else []
+    indexed_past_end = any(index[-1].pos + index[-1].size > size for index in indexes if len(index))
+    is_cut = _IS_CUT.get(demuxer.format)
+    if indexed_past_end or (is_cut and is_cut(demuxer.window)):
+        raise MediaError(f"cut short: the file stops after {size:,} bytes, before its end; fetch it again")
+
+
+def check_duration(demuxer: Demuxer, end: float) -> None:
+    """Refuse a file whose last packet, at `end` on its own clock, falls short of its stated duration."""
+    container = demuxer.container
+    timed = [
+        stream
+        for stream in container.streams
+        if stream.type != "attachment" and Disposition.attached_pic not in stream.disposition
+    ]
+    if len(timed) > len(demuxer.streams) or demuxer.format not in DURATION_SLACK:
+        return  # the stated duration may be that of another stream, or an estimate
+    stated = (container.duration or 0) / 1e6
+    if max(end, 0) < stated - DURATION_SLACK[demuxer.format]:
+        raise MediaError(f"cut short: it holds {max(end, 0):.1f} of its {stated:.1f} s; fetch it again")
+
+
+def _number(data: bytes, order: Literal["big", "little"] = "big") -> int:
+    return int.from_bytes(data, order)
+
+
+def _riff(file: Window) -> bool:
+    """AVI, WAV and AIFF are chunks of stated size. An AVI over 1 GB has several."""
+    position = 0
+    while (header := file.at(position, 8))[:4] in (b"RIFF", b"FORM"):
+        size = _number(header[4:], "little" if header[:4] == b"RIFF" else "big")
+        if size == 2**32 - 1 or 2**31 - 2**13 <= size <= 2**31 + 2**6:  # written to a pipe: size unknown
+            return False
+        position += 8 + size
+    return position - 8 > file.size  # some writers count the header twice
+
+
+def _matroska(file: Window) -> bool:
+    """The header and the segment each state their size, in a number whose leading zeros give its width."""
+    position = 0
+    for _ in ("header", "segment"):
+        field = file.at(position + 4, 8)
+        width = 9 - _number(field[:1]).bit_length()
+        unknown = 2 ** (7 * width) - 1
+        size = _number(field[:width]) & unknown
+        if size == unknown:
+            return False
+        position += 4 + width + size
+    return position > file.size
+
+
+def _asf(file: Window) -> bool:
+    """The header object, then the data object; a broadcast leaves the second size near zero."""
+    header = _number(file.at(16, 8), "little")
+    return header + _number(file.at(header + 16, 8), "little") > file.size
+
+
+def _flv(file: Window) -> bool:
+    """Each tag is followed by its own size."""
+    size = _number(file.at(file.size - 4, 4))
+    return _number(file.at(file.size - 4 - size + 1, 3)) + 11 != size
+
+
+def _ogg(file: Window) -> bool:
+    """The last page is whole and closes its stream."""
+    tail = file.at(max(file.size - TAIL, 0), TAIL)
+    page = tail[tail.rfind(b"OggS\0") :]
+    if len(page) < 27:
+        return True
+    closes, body = page[5] & 4, 27 + page[26]
+    return not closes or body + sum(page[27:body]) > len(page)
+
+
+def _transport_stream(file: Window) -> bool:
+    """Packets have a fixed size, and a sync byte 188 bytes (204 with error correction) before their end."""
+    return not any(
+        all(file.at(file.size - length - back * step, 1) == b"\x47" for back in range(3))
+        for length, step in ((188, 188), (188, 192), (204, 204))
+    )
+
+
+def _program_stream(file: Window) -> bool:
+    """The last packet states its size."""
+    tail = file.at(max(file.size - TAIL, 0), TAIL)
+    position = tail.rfind(b"\0\0\1\xba")
+    if position < 0:
+        return False
+    position = tail.find(b"\0\0\1", position + 12)
+    while 0 <= position < len(tail) - 5 and tail.startswith(b"\0\0\1", position):
+        position += 6 + _number(tail[position + 4 : position + 6])
+    return not 0 <= position <= len(tail)
+
+
+def _mp3(file: Window) -> bool:
+    """Most encoders state the stream's size in a Xing frame, which follows the ID3 tag."""
+    tag = file.at(0, 10)
+    start = 10 + sum(byte << 7 * n for n, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0
+    frame = file.at(start, 64)
+    xing = max(frame.find(b"Xing"), frame.find(b"Info"))
+    has_counts = xing >= 0 and _number(frame[xing + 4 : xing + 8]) & 3 == 3
+    # Encoders differ on whether the size includes the tag.
+    return has_counts and _number(frame[xing + 12 : xing + 16]) > file.size
+
+
+_IS_CUT: dict[str, Callable[[Window], bool]] = {
+    "aiff": _riff,
+    "asf": _asf,
+    "avi": _riff,
+    "flv": _flv,
+    "matroska": _matroska,
+    "mp3": _mp3,
+    "mpeg": _program_stream,
+    "mpegts": _transport_stream,
+    "ogg": _ogg,
+    "wav": _riff,
+}

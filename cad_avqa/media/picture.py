@@ -1,0 +1,115 @@
+"""Decoding the chosen frames with PyAV, and as few others as the codec allows."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile
+from math import inf
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from cad_avqa.media.demux import Demuxer, Timed
+from cad_avqa.media.timeline import Reel, Shot
+from cad_avqa.media.types import MediaError, Size
+
+STALE = 1.0
+"""A frame that does not appear is replaced by the one before, if that is at most this many seconds older."""
+PROGRESSIVE = (0, 1)
+"""FFmpeg's field orders "unknown" and "progressive"."""
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """The turn or mirroring that a player applies."""
+
+    transposed: bool = False
+    down: int = 1
+    across: int = 1
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+        transposed = abs(b) > abs(a)
+        down, across = (b, c) if transposed else (d, a)
+        return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
+
+    def render(self, frame: av.VideoFrame, size: Size, scaler: VideoReformatter) -> np.ndarray:
+        height, width = size[::-1] if self.transposed else size
+        image = scaler.reformat(
+            frame, width, height, "rgb24", interpolation="BICUBIC", threads=1
+        ).to_ndarray()
+        return (image.swapaxes(0, 1) if self.transposed else image)[:: self.down, :: self.across]
+
+
+def pictures(demuxer: Demuxer, reel: Reel, shots: Sequence[Shot]) -> Iterator[np.ndarray]:
+    """One upright RGB image for each shot."""
+    scalers = {shot.size: VideoReformatter() for shot in shots}
+    orientation = None
+    for shot, frame in zip(shots, _chosen(_frames(demuxer, reel, shots), shots), strict=False):
+        orientation = orientation or Orientation.of(frame)
+        yield orientation.render(frame, shot.size, scalers[shot.size])
+
+
+def _chosen(frames: Iterator[tuple[float, av.VideoFrame]], shots: Sequence[Shot]) -> Iterator[av.VideoFrame]:
+    time, frame = -inf, None
+    ahead = None
+    for shot in shots:
+        while time < shot.time and (ahead := ahead or next(frames, None)):
+            if frame and ahead[0] > shot.time:
+                break
+            (time, frame), ahead = ahead, None
+        if frame is None or abs(time - shot.time) > STALE:
+            raise _damaged(shot.time)
+        yield frame
+
+
+def _frames(demuxer: Demuxer, reel: Reel, shots: Sequence[Shot]) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Frames and their times, in the order of showing."""
+    entry = reel.keyframe_for(shots[0].time)
+    packets = dropwhile(lambda timed: _time(timed, reel) != entry, demuxer.packets("video"))
+    for time, frame in _decode(demuxer, reel, packets, {shot.time for shot in shots}):
+        demuxer.limits.check_frame(frame.width, frame.height)
+        if frame.is_corrupt:
+            raise _damaged(time)
+        yield time, frame
+
+
+def _decode(
+    demuxer: Demuxer, reel: Reel, packets: Iterator[Timed], wanted: set[float]
+) -> Iterator[tuple[float, av.VideoFrame]]:
+    timed: Timed | None = next(packets, None)  # first, because reaching the cut may reopen the file
+    assert demuxer.picture is not None
+    codec, tick = demuxer.picture.codec_context, float(demuxer.picture.time_base or 0)
+    # Leaving out frames that no other refers to changes no pixel of the rest. HEVC marks such frames
+    # only within a temporal layer, and an interlaced frame may be two packets.
+    may_skip = reel.stamped and codec.name == "h264" and codec.field_order in PROGRESSIVE
+    waiting: deque[float] = deque()  # times of the packets whose frames have not come out
+    while True:
+        if timed and may_skip:
+            codec.skip_frame = "DEFAULT" if timed.shown in wanted else "NONREF"
+        if timed and not reel.stamped:
+            waiting.append(timed.decoded)
+            while len(waiting) > codec.reorder_depth + 1:
+                waiting.popleft()
+        if timed is None or timed.packet.size:
+            for frame in codec.decode(timed and timed.packet):
+                if reel.stamped and frame.pts is not None:
+                    yield frame.pts * tick - demuxer.zero, frame
+                elif waiting:
+                    yield waiting.popleft(), frame
+        if timed is None:
+            return
+        timed = next(packets, None)
+
+
+def _time(timed: Timed, reel: Reel) -> float | None:
+    return timed.shown if reel.stamped else timed.decoded
+
+
+def _damaged(time: float) -> MediaError:
+    return MediaError(f"the picture is damaged near second {max(time, 0):.0f} of the clip; fetch it again")
