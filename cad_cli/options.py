@@ -7,6 +7,7 @@ from cyclopts import App, ArgumentCollection, Parameter
 from cyclopts.config import Dict, Yaml
 
 from cad_avqa.errors import UserError
+from cad_avqa.models.settings import AS_PUBLISHED
 
 Flat = Parameter(name="*")
 """Marks a settings dataclass whose fields are the command's flags."""
@@ -21,7 +22,7 @@ def typed_value(arguments: ArgumentCollection, flag: str) -> str | None:
 
 
 def apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
-    """Fill what no flag has set from the `--config` file, and what is still open from the `--init` run."""
+    """Fill what no flag has set from the `--config` file, then from the `--init` run, then as published."""
     if path := typed_value(arguments, "--config"):
         if not Path(path).is_file():
             raise UserError(f"--config {path} is not a file; check the path.")
@@ -32,3 +33,5 @@ def apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollect
         stored = Run(Path(path)).config()
         inherited = {name: stored[name] for name in ("model", "network")}
         Dict(inherited, use_commands_as_keys=False, source=path)(app, commands, arguments)
+    if published := AS_PUBLISHED.get(typed_value(arguments, "--model") or ""):
+        Dict({"network": published}, use_commands_as_keys=False)(app, commands, arguments)

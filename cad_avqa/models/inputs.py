@@ -42,6 +42,8 @@ class Inputs(NamedTuple):
     visual: Stream | None
     keys: Tensor
     """[B], int64. Every random draw for a sample follows from its key."""
+    stranger: Stream | None = None
+    """The sound of another clip for each sample, in training, for a network that asks for it."""
 
 
 class Standardise(nn.Module):

@@ -36,6 +36,10 @@ class Network(nn.Module):
     def streams_under(cls, settings: Architecture) -> tuple[str, ...]:
         return tuple(name for name in cls.accepts if name in settings.streams)
 
+    @classmethod
+    def needs_stranger(cls, settings: Architecture) -> bool:
+        return False
+
     def forward(self, inputs: Inputs) -> Answer:
         raise NotImplementedError
 

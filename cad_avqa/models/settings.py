@@ -10,6 +10,9 @@ MAX_WORDS = 20
 
 Reading = Literal["gate", "drop", "none"]
 
+AS_PUBLISHED = {"st-avqa": {"heads": 4, "contextual": "none"}}
+"""Where a model's paper differs from the defaults below. The command line starts from these."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -31,8 +34,23 @@ class Architecture:
     """Share of the picture features that enter the Contextual block."""
     contextual_rate: float = 0.9
     """How often it gates and does not mask (gate), or how much of the chosen side it drops (drop)."""
+    cues: int | None = None
+    """Seconds that MWAFM interpolates a clip to, or that ST-AVQA samples from it. [default: 24 and 10]"""
+    hybrid: Literal["question", "both", "self", "none"] = "question"
+    """MWAFM's hybrid attention: after self-attention the question queries the sound, both query each other,
+    or neither does; or none of it."""
+    scales: Literal["windows", "stacked", "none"] = "windows"
+    """What follows it: MWAFM's multi-scale windows, four more layers of hybrid attention, or nothing."""
+    windows: tuple[int, ...] = (2, 4, 6, 12)
+    """MWAFM's window sizes, in cues; repeat the flag for each."""
 
     def __post_init__(self) -> None:
+        if min((*self.windows, 1 if self.cues is None else self.cues)) < 1:
+            raise UserError("--network.cues and --network.windows count cues; give 1 or more.")
+        if self.scales == "stacked" and self.hybrid == "none":
+            raise UserError(
+                "--network.scales stacked repeats the hybrid attention; leave --network.hybrid out."
+            )
         if self.heads < 1 or self.width < 8 or self.width % self.heads or self.width % 4:
             raise UserError(
                 f"--network.width {self.width} does not fit --network.heads {self.heads}; "
