@@ -6,44 +6,47 @@ from dataclasses import replace
 import safetensors.torch
 import torch
 
-from cad_avqa.errors import UserError
 from cad_avqa.progress import progress
 from cad_avqa.shards.reader import Shards
+from cad_avqa.storage import Place
 from cad_avqa.training.loader import in_batches, load
 from cad_avqa.training.ranks import best_device
 from cad_avqa.training.run import Run
 from finetune.datasets import Question
 from finetune.media import MISSING
-from finetune.task import Finetuning, examples
+from finetune.pretrained import check_encoders
+from finetune.results import finetune_settings
+from finetune.settings import EvaluateSettings
+from finetune.task import Finetuning, QaData, examples
 
 
 @torch.no_grad()
 def predict(
-    run: Run, questions: Sequence[Question], top: int, batch_size: int = 64, skip_missing: bool = False
+    run: Run, questions: Sequence[Question], top: int, settings: EvaluateSettings
 ) -> tuple[list[Question], list[list[str]]]:
     """The questions that have media, and the best answers to each, best first."""
-    if run.about().command != Finetuning.command:
-        raise UserError(f"{run.path} is a pretraining run and answers no questions; finetune it with --init.")
-    weights, device = run.finished_weights(), best_device()
-    task: Finetuning = Finetuning.of(run)
-    if task.shards:
-        task.shards = Shards(task.shards.folder)  # the test media may have been appended since
+    trained, weights, data = finetune_settings(run), run.finished_weights(), run.data(QaData)
+    folder = settings.shards or trained.shards
+    # Not the shards that the run pinned: the test media may have been appended since, or prepared apart.
+    shards = Shards(Place.of(folder)) if folder and data.shards else None
+    if shards:
+        check_encoders(run, shards.manifest.encoders, shards.manifest.layout)
+    found = examples(questions, data.answers, shards, settings.skip_missing or trained.skip_missing)
+    asked = [number for number, example in enumerate(found) if example.clip != MISSING]
+    by_clip = sorted(asked, key=lambda number: found[number].clip)  # a clip's questions share one read
+    data = replace(
+        data, shards=shards.shards if shards else (), val=tuple(found[number] for number in by_clip)
+    )
+    task, device = Finetuning(replace(trained, shards=folder), data), best_device()
     objective = task.objective().to(device).eval()
     objective.load_state_dict(safetensors.torch.load_file(weights))
-    answers = task.data.answers
-    found = examples(questions, answers, task.shards, skip_missing or task.settings.skip_missing)
-    asked = [
-        (question, example)
-        for question, example in zip(questions, found, strict=True)
-        if example.clip != MISSING
-    ]
-    task.data = replace(task.data, train=(), val=tuple(example for _, example in asked))
+
     rankings: list[list[str]] = []
+    batches = in_batches(len(asked), settings.batch_size)
     with progress("evaluate", len(asked)) as report:
-        for batch in load(
-            task.held_out_batch, in_batches(len(asked), batch_size), task.settings.workers, device
-        ):
-            best = objective.network(batch.inputs).logits.topk(min(top, len(answers))).indices
-            rankings += [[answers[label] for label in row] for row in best.tolist()]
+        for batch in load(task.held_out_batch, batches, trained.workers, device):
+            best = objective.network(batch.inputs).logits.topk(min(top, len(data.answers))).indices
+            rankings += [[data.answers[label] for label in row] for row in best.tolist()]
             report(len(rankings), "")
-    return [question for question, _ in asked], rankings
+    ranking_of = dict(zip(by_clip, rankings, strict=True))
+    return [questions[number] for number in asked], [ranking_of[number] for number in asked]

@@ -8,6 +8,7 @@ import xxhash
 
 from finetune.datasets import Dataset, Question
 
+FORMAT_VERSION = 1
 RESAMPLES = 1000
 TOP = 10
 """The longest ranking that a score looks at."""
@@ -28,6 +29,7 @@ class TypeScore:
 class Scores:
     """Accuracies are in percent. Intervals hold 95%."""
 
+    format_version: int = FORMAT_VERSION
     dataset: str
     protocol: str
     split: str

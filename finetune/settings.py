@@ -1,11 +1,11 @@
-"""Finetuning's settings. Imports no torch."""
+"""The settings of finetuning, evaluation and scoring. Imports no torch."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from cad_avqa.encoders.settings import Preset
 from cad_avqa.errors import UserError
-from cad_avqa.training.settings import TrainingSettings
+from cad_avqa.training.settings import TrainingSettings, require_at_least
 from finetune.datasets.settings import DatasetSettings
 
 
@@ -15,6 +15,8 @@ class FinetuneSettings(TrainingSettings, DatasetSettings):
     """Start from this finished run's weights. Its model and network settings become the defaults."""
     preset: Preset | None = None
     """Without --shards, whose word vectors to use. [default: standard]"""
+    words: str | None = None
+    """Without --shards, other word vectors than the preset's: a hub name or a GloVe or fastText file."""
     epochs: int = 25
     """Passes over the training questions."""
     skip_missing: bool = False
@@ -25,3 +27,34 @@ class FinetuneSettings(TrainingSettings, DatasetSettings):
         DatasetSettings.__post_init__(self)
         if self.init and not self.shards:
             raise UserError("--init needs --shards, made with the same encoders as that run's.")
+        if self.words and self.shards:
+            raise UserError(
+                "--words does not go with --shards, which bring their own; give it to `cad prepare`."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings:
+    split: str = "test"
+    """train, val or test; for MUSIC-AVQA also test-balance, test-bias, test-head, test-tail or test-headtail."""
+    annotations: Path | None = None
+    """Take the questions from here, and not from where the run took them."""
+    shards: str | None = None
+    """Take the media from here, and not from the run's shards. The encoders must be the same."""
+    skip_missing: bool = False
+    """Leave out questions whose media is not in the shards; the scores say how many."""
+    batch_size: int = 64
+    """Questions in one pass. Lower it to save memory."""
+
+    def __post_init__(self) -> None:
+        require_at_least(1, batch_size=self.batch_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSettings(DatasetSettings):
+    predictions: Path
+    """JSON Lines with `question_id` and `answer`, and for top-5 and top-10 a list `top`, best first."""
+    split: str = "test"
+    """The split that the predictions answer."""
+    skip_missing: bool = False
+    """Score only the questions that have a prediction; the scores say how many were left out."""

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from cad_avqa import draws
-from cad_avqa.encoders.settings import PRESETS
+from cad_avqa.encoders.names import pin
+from cad_avqa.encoders.settings import PRESETS, Encoders
 from cad_avqa.errors import UserError
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.network import network_named
 from cad_avqa.models.settings import MAX_CUES
+from cad_avqa.progress import say
+from cad_avqa.shards.clip import Clip
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
 from cad_avqa.training import statistics
@@ -25,6 +28,7 @@ from finetune.datasets import Question, load_dataset
 from finetune.media import MISSING, locate
 from finetune.objective import UNKNOWN, Answering, Batch
 from finetune.pretrained import adopt
+from finetune.results import SPLIT_TABLE
 from finetune.settings import FinetuneSettings
 
 
@@ -42,6 +46,7 @@ class QaData(Data):
     answers: tuple[str, ...]
     train: tuple[Example, ...]
     val: tuple[Example, ...]
+    drawn_split: str | None = None
 
 
 class Finetuning(Task[FinetuneSettings, QaData]):
@@ -53,6 +58,7 @@ class Finetuning(Task[FinetuneSettings, QaData]):
     def __init__(self, settings: FinetuneSettings, data: QaData) -> None:
         super().__init__(settings, data)
         self.streams = _streams(settings)
+        self.needs_stranger = network_named(settings.model).needs_stranger(settings.network)
         self.order = Order([len(data.train)], settings.seed)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
         self.steps = settings.steps or settings.epochs * int(self.steps_per_epoch)
@@ -64,17 +70,16 @@ class Finetuning(Task[FinetuneSettings, QaData]):
         if reads_media and not settings.shards:
             raise UserError(f"--model {settings.model} needs --shards; make them with `cad prepare`.")
         shards = Shards(Place.of(settings.shards)) if settings.shards else None
-        preset = PRESETS[settings.preset or "standard"]
-        encoders = shards.manifest.encoders if shards else preset
-        if settings.preset and encoders.words != preset.words:
-            raise UserError(
-                f"{settings.shards} was not made with --preset {settings.preset}; leave the flag out."
-            )
+        encoders = _encoders(settings, shards)
         media, answers = shards if reads_media else None, dataset.answers()
         train, val = (
             examples(dataset.split(split), answers, media, settings.skip_missing)
             for split in ("train", "val")
         )
+        if missing := sum(one.clip == MISSING for one in train + val):
+            say(
+                f"Leaving out {missing} training and validation questions whose media is not in {settings.shards}."
+            )
         return QaData(
             encoders=encoders,
             layout=media.manifest.layout if media else None,
@@ -82,7 +87,11 @@ class Finetuning(Task[FinetuneSettings, QaData]):
             answers=tuple(answers),
             train=tuple(one for one in train if one.clip != MISSING and one.label != UNKNOWN),
             val=tuple(one for one in val if one.clip != MISSING),
+            drawn_split=dataset.drawn_split(),
         )
+
+    def attachments(self) -> dict[str, str]:
+        return {SPLIT_TABLE: self.data.drawn_split} if self.data.drawn_split else {}
 
     def objective(self) -> Objective:
         return Answering(self.network(len(self.data.answers)))
@@ -103,35 +112,50 @@ class Finetuning(Task[FinetuneSettings, QaData]):
         return min(self.settings.batch_size, len(self.data.train) - self._first(step) % len(self.data.train))
 
     def batch(self, step: int, positions: np.ndarray) -> Batch:
-        chosen = [self.data.train[number] for number in self.order.at(self._first(step) + positions)]
-        return self.collate(chosen, self.keys(step, positions))
+        def at(positions: np.ndarray) -> list[Example]:
+            return [self.data.train[number] for number in self.order.at(self._first(step) + positions)]
+
+        # The stranger is the next sample of the global batch: the same on any number of ranks, and nearly
+        # always read already.
+        strangers = at((positions + 1) % self.batch_size(step)) if self.needs_stranger else []
+        return self.collate(at(positions), self.keys(step, positions), strangers)
 
     def held_out_batch(self, positions: np.ndarray) -> Batch:
         return self.collate([self.data.val[number] for number in positions], positions)
 
-    def collate(self, chosen: Sequence[Example], keys: np.ndarray) -> Batch:
-        streams = self._read([example.clip for example in chosen])
-        words, mask = embed(self.words, [example.text for example in chosen])
-        inputs = Inputs(words, mask, streams.get("audio"), streams.get("visual"), torch.from_numpy(keys))
+    def collate(
+        self, chosen: Sequence[Example], keys: np.ndarray, strangers: Sequence[Example] = ()
+    ) -> Batch:
+        numbers = {
+            example.clip for example in (*chosen, *strangers)
+        }  # one read for all of a clip's questions
+        clips = {number: self.shards[number] for number in numbers} if self.shards else {}
+        streams = {name: self._stream(name, [clips[one.clip] for one in chosen]) for name in self.streams}
+        others = [
+            None if one.clip == own.clip else clips[one.clip]
+            for one, own in zip(strangers, chosen, strict=False)
+        ]
+        inputs = Inputs(
+            *embed(self.words, [example.text for example in chosen]),
+            streams.get("audio"),
+            streams.get("visual"),
+            torch.from_numpy(keys),
+            self._stream("audio", others) if others else None,
+        )
         return Batch(inputs, torch.tensor([example.label for example in chosen]))
 
     def _first(self, step: int) -> int:
         epoch, batch = divmod(step, int(self.steps_per_epoch))
         return epoch * len(self.data.train) + batch * self.settings.batch_size
 
-    def _read(self, numbers: list[int]) -> dict[str, Stream]:
-        if not self.shards:
-            return {}
-        clips = {
-            number: self.shards[number] for number in set(numbers)
-        }  # once for all of a video's questions
-        longest = min(MAX_CUES, max(clip.cues for clip in clips.values()))
-        layout = self.shards.manifest.layout
-        builders = {name: StreamBuilder(name, layout, len(numbers), longest) for name in self.streams}
-        for sample, number in enumerate(numbers):
-            for name, builder in builders.items():
-                builder.put(sample, 0, getattr(clips[number], name), evenly(clips[number].cues))
-        return {name: builder.finish() for name, builder in builders.items()}
+    def _stream(self, name: str, clips: Sequence[Clip | None]) -> Stream:
+        assert self.shards
+        longest = min(MAX_CUES, max(clip.cues if clip else 1 for clip in clips))
+        builder = StreamBuilder(name, self.shards.manifest.layout, len(clips), longest)
+        for sample, clip in enumerate(clips):
+            if clip:
+                builder.put(sample, 0, getattr(clip, name), evenly(clip.cues))
+        return builder.finish()
 
 
 def examples(
@@ -140,11 +164,10 @@ def examples(
     """One for each question; its clip is MISSING where `skip_missing` lets that pass."""
     labels = {answer: label for label, answer in enumerate(answers)}
     names = [question.media for question in questions]
-    clips = (
-        locate(names, shards.column("id").to_pylist(), shards.folder, skip_missing)
-        if shards
-        else [0] * len(names)
-    )
+    clips = [0] * len(names)
+    if shards:
+        ids = (one for chunk in shards.column("id").chunks for one in chunk.to_pylist())
+        clips = locate(names, ids, shards.folder, skip_missing)
     return [
         Example(question.text, labels.get(question.answer, UNKNOWN), clip)
         for question, clip in zip(questions, clips, strict=True)
@@ -154,6 +177,17 @@ def examples(
 def evenly(cues: int) -> slice | np.ndarray:
     """All the cues of a short clip; of a long one, the middles of 60 equal parts."""
     return slice(cues) if cues <= MAX_CUES else (2 * np.arange(MAX_CUES) + 1) * cues // (2 * MAX_CUES)
+
+
+def _encoders(settings: FinetuneSettings, shards: Shards | None) -> Encoders:
+    preset = PRESETS[settings.preset or "standard"]
+    if not shards:
+        return replace(preset, words=pin(settings.words)) if settings.words else preset
+    if settings.preset and shards.manifest.encoders.words != preset.words:
+        raise UserError(
+            f"{settings.shards} was not made with --preset {settings.preset}; leave the flag out."
+        )
+    return shards.manifest.encoders
 
 
 def _streams(settings: FinetuneSettings) -> tuple[str, ...]:

@@ -71,6 +71,8 @@ def _create(kind: type[Task], settings: TrainingSettings, run: Run) -> Task:
     with creating(run) as staged:
         staged.describe(About(command=kind.command, steps=task.steps), task.data)
         staged.write_settings(settings)
+        for name, text in task.attachments().items():
+            staged.write(name, text)
         checkpoints.save(staged.checkpoints, Checkpoint(Position(), objective.state_dict()), settings.keep)
     return task
 

@@ -109,13 +109,13 @@ class Run:
         }
 
     def write_settings(self, settings: object) -> None:
-        self._write(CONFIG, yaml.safe_dump(to_plain(settings), sort_keys=False))
+        self.write(CONFIG, yaml.safe_dump(to_plain(settings), sort_keys=False))
 
     def describe(self, about: About, data: Data) -> None:
-        self._write("run.json", json.dumps(to_plain(about), indent=1))
-        self._write("data.json", json.dumps(to_plain(data)))
+        self.write("run.json", json.dumps(to_plain(about), indent=1))
+        self.write("data.json", json.dumps(to_plain(data)))
 
-    def _write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str) -> None:
         with replacing(self.path / name) as file:
             file.write(text.encode())
 

@@ -76,6 +76,10 @@ class Task(ABC, Generic[Settings, Pinned]):
     @abstractmethod
     def evaluates_after(self, steps_done: int) -> bool: ...
 
+    def attachments(self) -> dict[str, str]:
+        """Text files for a new run's folder, by name."""
+        return {}
+
     def batch_size(self, step: int) -> int:
         return self.settings.batch_size
 

@@ -45,6 +45,10 @@ class Dataset:
     def read(self, split: str) -> Sequence[Question]:
         raise NotImplementedError
 
+    def drawn_split(self) -> str | None:
+        """Where we had to split the media ourselves, that split as CSV."""
+        return None
+
     def split(self, name: str) -> Sequence[Question]:
         if name not in self._splits:
             self._splits[name] = self.read(name)

@@ -1,0 +1,69 @@
+"""`cad evaluate`, `cad score` and `cad compare`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from cad_avqa.errors import UserError
+from cad_avqa.progress import say
+from cad_avqa.records import to_plain
+from cad_avqa.training.run import Run
+from cad_cli.options import Config, Flat, Json
+from cad_cli.score_formats import Format, scores_as_text, tables_as
+from finetune import results, scoring
+from finetune.comparison import table
+from finetune.datasets import load_dataset
+from finetune.predictions import read_predictions
+from finetune.settings import EvaluateSettings, ScoreSettings
+
+
+def evaluate(
+    run: Path,
+    /,
+    *,
+    settings: Annotated[EvaluateSettings, Flat] = EvaluateSettings(),  # noqa: B008
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Predict and score a split, and keep both in the run's folder.
+
+    Args:
+        run: A finished run of `cad finetune`.
+    """
+    folder = Run(run.absolute())
+    results.finetune_settings(folder)  # a wrong path need not wait for torch to load
+
+    from finetune.evaluate import evaluate
+
+    scores = evaluate(folder, settings)
+    say(f"The predictions are in {results.predictions_file(folder, settings.split)}.")
+    _print(scores, as_json)
+
+
+def score(settings: Annotated[ScoreSettings, Flat], *, as_json: Json = False, config: Config = None) -> None:
+    dataset = load_dataset(settings)
+    answered = read_predictions(settings.predictions, dataset.split(settings.split), settings.skip_missing)
+    _print(scoring.score(dataset, settings.split, *answered), as_json)
+
+
+def compare(
+    *runs: Path, split: str = "test", format: Format = "text", published: bool = False, as_json: Json = False
+) -> None:
+    """Print evaluated runs side by side. Runs that differ only in their seed share a row.
+
+    Args:
+        runs: Folders of evaluated runs, or files of what `cad score --json` prints.
+        split: The split whose scores to show.
+        format: How to print the table.
+        published: Add the figures from the papers, marked as published.
+    """
+    if not runs:
+        raise UserError("There is nothing to compare; name at least one evaluated run.")
+    tables = table.compare(runs, split, published)
+    if len(tables) > 1:
+        say(f"These runs were scored on {len(tables)} different sets of questions, so they are shown apart.")
+    print(json.dumps({"tables": [*map(to_plain, tables)]}) if as_json else tables_as(format, tables))
+
+
+def _print(scores: scoring.Scores, as_json: bool) -> None:
+    print(json.dumps(to_plain(scores)) if as_json else scores_as_text(scores))
