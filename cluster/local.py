@@ -16,6 +16,8 @@ from cad_avqa.training.placement import RENDEZVOUS
 
 GRACE_SECONDS = 5
 """How long the other ranks get to leave by themselves after one has failed."""
+TETHERED = "CAD_TETHERED"
+"""Set for a rank whose standard input is a pipe that only its launcher holds."""
 
 
 def cad_command(words: Sequence[str]) -> list[str]:
@@ -27,7 +29,12 @@ def launch(words: Sequence[str], ranks: int) -> int:
     """Run `cad WORDS` as each rank, and return the exit code of the first that failed."""
     threads = str(max(1, len(os.sched_getaffinity(0)) // ranks))
     with tempfile.TemporaryDirectory(prefix="cad-ranks-") as folder:
-        shared = {"OMP_NUM_THREADS": threads, **os.environ, RENDEZVOUS: str(Path(folder, "store"))}
+        shared = {
+            "OMP_NUM_THREADS": threads,
+            **os.environ,
+            RENDEZVOUS: str(Path(folder, "store")),
+            TETHERED: "1",
+        }
         # Until a rank has its handlers, a signal waits for it; `stopping.listen` lifts the inherited mask.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, stopping.SIGNALS)
         processes = [
@@ -48,13 +55,13 @@ def launch(words: Sequence[str], ranks: int) -> int:
 
 
 def end_with_launcher() -> None:
-    """In a local rank: leave when standard input closes, as it does even if the launcher is killed."""
+    """In a tethered rank: leave when standard input closes, as it does even if the launcher is killed."""
 
     def watch() -> None:
         os.read(0, 1)
         os._exit(1)
 
-    if RENDEZVOUS in os.environ:
+    if TETHERED in os.environ:
         threading.Thread(target=watch, daemon=True).start()
 
 

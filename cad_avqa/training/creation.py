@@ -3,12 +3,15 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 
 from cad_avqa.claim import CLAIM, claiming
 from cad_avqa.errors import UserError
+from cad_avqa.records import differences, to_plain
 from cad_avqa.storage import PARTIAL, Place, sync
 from cad_avqa.training.run import CONFIG, Run
+from cad_avqa.training.settings import Execution, TrainingSettings
 
 STAGE = f".run{PARTIAL}"
 BYSTANDERS = {"slurm", "ray"}
@@ -21,6 +24,24 @@ def check_free(folder: Path) -> None:
     names = {path.name for path in folder.glob("*") if not path.name.startswith(CLAIM)} - BYSTANDERS
     if names and STAGE not in names:  # with a stage, the rest is ours, from a launch killed while it moved in
         raise UserError(f"--out {folder} holds other work ({min(names)}); name a new or empty folder.")
+
+
+def check_same(run: Run, command: str, settings: TrainingSettings) -> TrainingSettings:
+    """Refuse to continue a run with another recipe. Returns the settings that it last used."""
+    if (held := run.about().command) != command:
+        raise UserError(f"--out {run.path} holds a {held} run; name a new folder.")
+    stored = run.settings(type(settings))
+    if changed := list(differences(_recipe(stored), _recipe(settings))):
+        raise UserError(
+            f"--out {run.path} holds a run with other settings ({'; '.join(changed)}); "
+            "name a new folder, or continue that run with `cad resume`."
+        )
+    return stored
+
+
+def _recipe(settings: TrainingSettings) -> dict[str, object]:
+    free = {one.name for one in fields(Execution)}
+    return {name: value for name, value in to_plain(settings).items() if name not in free}
 
 
 @contextmanager

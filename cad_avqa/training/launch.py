@@ -1,23 +1,20 @@
 """One rank's whole life: join the others, open or create the run, and train."""
 
 from contextlib import ExitStack
-from dataclasses import fields
 
 import torch
 
 from cad_avqa.claim import claiming
-from cad_avqa.errors import UserError
 from cad_avqa.progress import progress, say
-from cad_avqa.records import differences, to_plain
 from cad_avqa.storage import PARTIAL, Place, explained
 from cad_avqa.training import checkpoints
 from cad_avqa.training.checkpoints import Checkpoint, Position
-from cad_avqa.training.creation import check_free, creating
+from cad_avqa.training.creation import check_free, check_same, creating
 from cad_avqa.training.loop import Loop
 from cad_avqa.training.metrics import logging_from
 from cad_avqa.training.ranks import Ranks, joined
 from cad_avqa.training.run import About, Run, saved_steps
-from cad_avqa.training.settings import Execution, TrainingSettings
+from cad_avqa.training.settings import TrainingSettings
 from cad_avqa.training.stopping import STOPPED
 from cad_avqa.training.task import Task
 
@@ -81,14 +78,7 @@ def _open(
     kind: type[Task], settings: TrainingSettings, run: Run, held: ExitStack, made: Task | None
 ) -> tuple[Task, Checkpoint] | None:
     """Claim the run and find where it stands; None if it has finished."""
-    if (command := run.about().command) != kind.command:
-        raise UserError(f"--out {run.path} holds a {command} run; name a new folder.")
-    stored: TrainingSettings = run.settings(kind.settings_type)
-    if changed := list(differences(_recipe(stored), _recipe(settings))):
-        raise UserError(
-            f"--out {run.path} holds a run with other settings ({'; '.join(changed)}); "
-            "name a new folder, or continue that run with `cad resume`."
-        )
+    stored = check_same(run, kind.command, settings)
     held.enter_context(claiming(Place.of(run.path)))
     task = made or kind(settings, run.data(kind.data_type))  # refuses shards other than the pinned ones
     start = None if run.weights.exists() else checkpoints.newest_whole(run.checkpoints)
@@ -97,11 +87,6 @@ def _open(
     for leftover in run.path.glob(f".*.*.*{PARTIAL}"):
         leftover.unlink()
     return (task, start) if start else None
-
-
-def _recipe(settings: TrainingSettings) -> dict[str, object]:
-    free = {one.name for one in fields(Execution)}
-    return {name: value for name, value in to_plain(settings).items() if name not in free}
 
 
 def _how_to_continue(run: Run) -> str:
