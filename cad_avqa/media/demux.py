@@ -105,7 +105,8 @@ class Demuxer:
                 continue
             tick = ticks[index]
             stamp = pts if dts is None else dts
-            duration = (packet.duration or 0) * tick
+            length = packet.duration or 0
+            duration = length * tick if length < 2**31 else 0  # Ogg's last packet can wrap a negative length
             decoded = expected[index] if stamp is None else stamp * tick
             if splicer and stamp is not None and (shift := splicer.shift(index, decoded, duration)):
                 decoded += shift

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cad_avqa.errors import UserError
+from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
 from cad_avqa.progress import say
 from cad_avqa.storage import Place
 from cad_avqa.tables import read_table
-from dataprep.sources.files import MEDIA_SUFFIXES, file_table, parent, split_suffix, walk
+from dataprep.sources.files import file_table, parent, walk
 from dataprep.sources.items import Listing, item_table
 from dataprep.sources.settings import InputSettings
 from dataprep.sources.times import cuts, is_span, is_time

@@ -11,27 +11,13 @@ import pyarrow as pa
 from pyarrow import fs
 
 from cad_avqa.errors import UserError
+from cad_avqa.media.suffixes import split_suffix
 from cad_avqa.storage import Place
 
-VIDEO_SUFFIXES = frozenset(
-    "264 265 3g2 3gp 3gpp amv asf avi divx dv dvr-ms f4v flv h264 h265 hevc ivf m1v m2t m2ts m2v m4v mjpeg "  # noqa: SIM905
-    "mkv mod mov mp4 mpe mpeg mpg mts mxf nut ogm ogv qt rm rmvb swf tod ts vob webm wmv wtv y4m".split()
-)
-SOUND_SUFFIXES = frozenset(
-    "aac ac3 aif aifc aiff amr ape au caf dts eac3 flac m4a m4b mka mp2 mp3 mpa oga ogg opus ra sph spx tta "  # noqa: SIM905
-    "voc w64 wav weba wma wv".split()
-)
-MEDIA_SUFFIXES = VIDEO_SUFFIXES | SOUND_SUFFIXES
 BATCH_FILES = 2**16
 
 Pattern = tuple[str, ...]
 """The parts of a glob that are still to be matched. With none left, everything matches."""
-
-
-def split_suffix(name: str) -> tuple[str, str]:
-    """A name less its extension, and the extension in lower case."""
-    stem, dot, suffix = name.rpartition(".")
-    return (stem, suffix.lower()) if dot and "/" not in suffix else (name, "")
 
 
 def is_hidden(name: str) -> bool:

@@ -8,9 +8,10 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
 from cad_avqa.progress import say
 from cad_avqa.storage import Place
-from dataprep.sources.files import MEDIA_SUFFIXES, file_table, split_suffix
+from dataprep.sources.files import file_table
 from dataprep.sources.items import Listing, item_table
 from dataprep.sources.tars import NOTES, list_tar, read_notes
 

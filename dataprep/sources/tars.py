@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cad_avqa.media import MediaError
+from cad_avqa.media.suffixes import MEDIA_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES, split_suffix
 from cad_avqa.storage import Place
-from dataprep.sources.files import MEDIA_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES, is_hidden, split_suffix
+from dataprep.sources.files import is_hidden
 
 NOTES = ["url", "caption", "question"]
 KEYS = pa.schema(dict.fromkeys(["key", *NOTES], pa.string()))
