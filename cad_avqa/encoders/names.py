@@ -19,6 +19,7 @@ WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference."""
 SIDE_FILES = ("*config.json", "*.index.json", "tokenizer.json", "*_tokens*.json", "vocab.txt", "spiece.model")
 
+_MODEL_FILES = ("*.safetensors", "*.bin", "*.pth", *SIDE_FILES)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.pth)(?<!\.txt)(?<!\.vec)")
 _PINNED = re.compile(r"(?P<path>.+)#(?P<digest>[0-9a-f]{32})")
 
@@ -77,7 +78,7 @@ def local_path(name: str) -> Path | None:
 def _digest(path: Path) -> str:
     if path.is_file():
         return _file_digest(path)
-    files = {file for pattern in (*WEIGHT_FILES, *SIDE_FILES, "*.pth") for file in path.glob(pattern)}
+    files = {file for pattern in _MODEL_FILES for file in path.glob(pattern)}
     return xxhash.xxh3_128_hexdigest(
         "".join(file.name + _file_digest(file) for file in sorted(files)).encode()
     )

@@ -47,6 +47,8 @@ class GridFeatures(nn.Module):
 
     def forward(self, frames: Tensor) -> Tensor:
         features = self.model.forward_features(self.pixels(frames))
+        if not isinstance(features, Tensor):
+            raise UserError("The picture model has several branches and no one feature map; choose another.")
         self.native_shape = features.shape[1:]
         maps = as_maps(features, self.model.num_features, frames.shape[1] / frames.shape[2])
         if (side := min(maps.shape[2:])) < self.grid:

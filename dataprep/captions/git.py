@@ -106,10 +106,11 @@ class GitCaptioner:
     def __init__(self, name: str, device: torch.device, precision: Precision = "auto") -> None:
         folder = locate(name)
         with reading(name, CAPTION_KIND):
-            self.model = read_transformer(SharedPictureGit, folder, key_mapping=RESPELT).to(device)
+            self.model = read_transformer(SharedPictureGit, folder, key_mapping=RESPELT)
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
             pixels = Pixels(processor.image_mean, processor.image_std)
+        self.model.to(device)
         side = self.model.config.vision_config.image_size
         network = ImageFeatures(pixels, self.model.git.image_encoder)
         self._features = Frozen(network, probe_frame((side, side)), FRAME_BATCH, device, precision)

@@ -24,8 +24,9 @@ class T5:
     def __init__(self, name: str, device: torch.device) -> None:
         folder = locate(name)
         with reading(name, QUESTION_KIND):
-            self.model = read_transformer(T5ForConditionalGeneration, folder).to(device)
+            self.model = read_transformer(T5ForConditionalGeneration, folder)
             self.tokenizer = T5Tokenizer.from_pretrained(folder)
+        self.model.to(device)
         self._batch = batch_size(BATCH, device)
 
     def write(self, prompts: Sequence[str], plan: Tensor, choose: Choose) -> list[str]:
