@@ -1,5 +1,3 @@
-import sys
+from cad_cli.main import run
 
-from cad_cli.main import main
-
-sys.exit(main())
+run()

@@ -79,7 +79,8 @@ def joined(timeout: float) -> Iterator[Ranks]:
         torch.backends.cudnn.deterministic = True
     os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed picks its device by it
     try:
-        _join(place, device, timedelta(seconds=timeout))
+        if not dist.is_initialized():  # DeepSpeed remembers the group, so one serves the whole process
+            _join(place, device, timedelta(seconds=timeout))
         yield Ranks(place.rank, place.size, device)
     except RuntimeError as error:
         if (
@@ -88,7 +89,6 @@ def joined(timeout: float) -> Iterator[Ranks]:
             raise
         say(f"rank {place.rank} lost contact with the others: {str(error).splitlines()[0]}")
         os._exit(LOST_CONTACT)  # an orderly exit would wait for the lost ranks again
-    dist.destroy_process_group()
 
 
 def _join(place: Placement, device: torch.device, timeout: timedelta) -> None:

@@ -1,0 +1,67 @@
+"""Pretraining learns alignment where there is some, and nothing where there is none."""
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.plain_cad import unfolded
+from cad_avqa.models.settings import Architecture
+from pretrain.task import Pretraining
+from tests.support.runs import pretrain, small_settings
+from tests.support.shards import make_clips, write_shards
+
+
+@pytest.fixture(scope="module")
+def aligned(tmp_path_factory):
+    return write_shards(tmp_path_factory.mktemp("aligned") / "shards", make_clips(600), per_shard=200)
+
+
+def held_out(shards, folder, **changes):
+    settings = {"steps": 250, "batch_size": 8, "held_out_share": 0.4} | changes
+    return pretrain(shards, folder / "run", **settings).summary()["held_out"]
+
+
+def test_aligned_streams_are_learnt(aligned, tmp_path):
+    scores = held_out(aligned, tmp_path)
+    assert scores["within_clip_accuracy_1"] > 50 and scores["within_clip_accuracy_2"] > 50
+
+
+def test_unrelated_streams_leave_every_head_at_chance(tmp_path):
+    shards = write_shards(tmp_path / "shards", make_clips(3000, aligned=False), per_shard=500)
+    scores = held_out(shards, tmp_path, steps=400, network=Architecture(width=32, blocks=4))
+    assert max(scores[f"accuracy_{head}"] for head in (1, 2, 3, 4)) < 5
+
+
+def test_the_literal_control_stays_at_chance_even_on_aligned_streams(aligned, tmp_path):
+    scores = held_out(aligned, tmp_path, objective="literal", steps=100)
+    assert max(scores[f"accuracy_{head}"] for head in (1, 2, 3)) < 5
+
+
+@pytest.fixture
+def task(aligned):
+    settings = small_settings(aligned)
+    return Pretraining(settings, Pretraining.pin(settings))
+
+
+def test_exactly_the_weights_that_the_loss_reaches_are_trained(task):
+    objective = task.objective()
+    trained = {name for name, weight in objective.named_parameters() if weight.requires_grad}
+    objective.requires_grad_(True)(task.batch(0, np.arange(5)))["loss"].sum().backward()
+    assert trained == {name for name, weight in objective.named_parameters() if weight.grad is not None}
+
+
+def test_a_hidden_cue_reaches_nothing(task):
+    objective, batch = task.objective(), task.batch(0, np.arange(5))
+    hidden = batch._replace(pairs=batch.pairs._replace(shown=torch.zeros_like(batch.pairs.shown)))
+    before = objective(batch)["loss"], objective(hidden)["loss"]
+    with torch.no_grad():
+        for weight in objective.hints.parameters():
+            weight.normal_()
+    assert not torch.allclose(objective(batch)["loss"], before[0]) and torch.equal(
+        objective(hidden)["loss"], before[1]
+    )
+
+
+def test_the_loss_equals_that_on_plain_attention(task):
+    objective, batch = task.objective(), task.batch(0, np.arange(5))
+    torch.testing.assert_close(objective(batch)["loss"], unfolded(objective)(batch)["loss"])
