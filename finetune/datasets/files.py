@@ -1,11 +1,14 @@
 """Finding and reading annotation files, with errors that name the file and the row."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cad_avqa.errors import UserError
+from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
+from cad_avqa.tables import read_table
+from finetune.media import first_few
 
 Row = dict[str, Any]
 Parsed = TypeVar("Parsed")
@@ -33,6 +36,15 @@ def json_rows(file: Path) -> list[Row]:
         raise UserError(f"{file} cannot be read as JSON ({error}); check the file.") from None
     if not all(isinstance(row, dict) for row in rows):
         raise UserError(f"{file} holds something other than JSON objects; check the file.")
+    return rows
+
+
+def table_rows(file: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> list[Row]:
+    """A table's rows as text, each with its number as `row`. No required cell is blank."""
+    rows = read_table(file, columns, required).to_pylist()
+    for name in required:
+        if blank := [row["row"] for row in rows if not row[name]]:
+            raise UserError(f"{file} has no {name} in row {first_few(blank)}; fill it in, or remove the row.")
     return rows
 
 
@@ -66,3 +78,9 @@ def question_ids(rows: Sequence[Row], key: str) -> Sequence[str | int]:
     ids = [plain_id(row.get(key)) for row in rows]
     usable = {str(one) for one in ids if isinstance(one, str | int) and one != ""}
     return ids if len(usable) == len(rows) else range(len(rows))
+
+
+def without_extension(name: str) -> str:
+    """Only a media file's extension goes: `cranes.wind` keeps its dot."""
+    stem, suffix = split_suffix(name)
+    return stem if suffix in MEDIA_SUFFIXES else name
