@@ -12,7 +12,10 @@ from cad_avqa.models.settings import AS_PUBLISHED
 Flat = Parameter(name="*")
 """Marks a settings dataclass whose fields are the command's flags."""
 
-Config = Annotated[Path | None, Parameter(help="A YAML file of settings; flags override it.")]
+Config = Annotated[
+    Path | None,
+    Parameter(help="A YAML file of settings; flags override it. Its key `base` may name a file to build on."),
+]
 Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print one JSON object and nothing else.")]
 
 
@@ -21,12 +24,22 @@ def typed_value(arguments: ArgumentCollection, flag: str) -> str | None:
     return next((token.value for one in arguments if flag in one.names for token in one.tokens), None)
 
 
+def config_layers(path: Path, above: tuple[Path, ...] = ()) -> list[Dict]:
+    """A file's settings, then those of the file that its `base` key names, relative to itself."""
+    if not path.is_file() or path.resolve() in above:
+        fault = "is its own base" if path.is_file() else "is not a file"
+        raise UserError(f"{f'{above[-1]}: base' if above else '--config'} {path} {fault}; check the path.")
+    settings = Yaml(path, encoding="utf-8-sig").config
+    base = settings.pop("base", None) if isinstance(settings, dict) else None
+    below = config_layers(path.parent / str(base), (*above, path.resolve())) if base else []
+    return [Dict(settings, use_commands_as_keys=False, source=str(path)), *below]
+
+
 def apply_config(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
     """Fill what no flag has set from the `--config` file, then from the `--init` run, then as published."""
     if path := typed_value(arguments, "--config"):
-        if not Path(path).is_file():
-            raise UserError(f"--config {path} is not a file; check the path.")
-        Yaml(path, use_commands_as_keys=False, encoding="utf-8-sig")(app, commands, arguments)
+        for layer in config_layers(Path(path)):
+            layer(app, commands, arguments)
     if path := typed_value(arguments, "--init"):
         from cad_avqa.training.run import Run
 

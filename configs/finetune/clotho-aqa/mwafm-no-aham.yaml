@@ -1,0 +1,3 @@
+# MWAFM Table 2 "w/o AHAM".
+base: mwafm.yaml
+network: {hybrid: none}

@@ -1,0 +1,3 @@
+# MWAFM Table 2 "w/o MWAM".
+base: mwafm.yaml
+network: {scales: none}

@@ -1,0 +1,3 @@
+# MWAFM Table 2 "MWAFM*".
+base: mwafm.yaml
+network: {scales: stacked}

@@ -1,0 +1,2 @@
+# CAD Table 3 "w/o Pre-training". Give no --init.
+base: cad.yaml

@@ -1,0 +1,17 @@
+# CAD's pretraining: Tables 1 and 2, the last rows of Tables 3 and 4.
+model: cad
+epochs: 10
+batch-size: 64
+learning-rate: 1.0e-4
+schedule: constant
+clip: 0
+objective: timeline
+positive-share: 0.6
+network:
+  width: 512
+  heads: 8
+  blocks: 3
+  residual: false
+  contextual: drop
+  contextual-share: 0.8
+  contextual-rate: 0.9

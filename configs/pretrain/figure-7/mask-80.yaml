@@ -1,0 +1,3 @@
+# CAD Figure 7: 80% of the chosen side is masked.
+base: ../cad.yaml
+network: {contextual-rate: 0.8}
