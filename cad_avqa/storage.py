@@ -30,8 +30,9 @@ _LASTING_CURES: dict[int | None, str] = {
 class StorageError(UserError, OSError):
     """The storage failed, which says nothing about the file's content."""
 
-    transient = False
-    """Whether it may pass by itself, as an outage does and a full disk does not."""
+
+class OutageError(StorageError):
+    """A failure that may pass by itself, unlike a full disk or a refusal."""
 
 
 @contextmanager
@@ -42,13 +43,12 @@ def explained(place: object) -> Iterator[None]:
     except (StorageError, FileNotFoundError):
         raise
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        cure = _LASTING_CURES.get(error.errno) or s3.lasting_cure(cause)
-        server = s3.endpoint() if str(place).startswith("s3://") else None
-        otherwise = f"check that {server or 'the storage'} can be reached, and run the command again"
-        explanation = StorageError(f"{place}: {cause.rstrip('.')}; {cure or otherwise}.")
-        explanation.transient = cure is None
-        raise explanation from error
+        cause = os.strerror(error.errno) if error.errno else str(error).rstrip(".")
+        if cure := _LASTING_CURES.get(error.errno) or s3.lasting_cure(cause):
+            raise StorageError(f"{place}: {cause}; {cure}.") from error
+        server = str(place).startswith("s3://") and s3.endpoint()
+        cure = f"check that {server or 'the storage'} can be reached, and run the command again"
+        raise OutageError(f"{place}: {cause}; {cure}.") from error
 
 
 def sync(path: Path) -> None:

@@ -55,7 +55,7 @@ class Shards:
         try:
             file, spans = self._open(place)
             offset, size, expected = spans[number - self.starts[place]].tolist()
-            members = _members(memoryview(file.read_at(size, offset)))
+            members = split_members(memoryview(file.read_at(size, offset)))
         except OSError as error:
             raise UserError(
                 f"{path} cannot be read ({error}); check it with `cad inspect --verify`."
@@ -117,7 +117,7 @@ def _starts(shards: Sequence[Shard]) -> np.ndarray:
     return np.cumsum([0, *(shard.clips for shard in shards)])
 
 
-def _members(span: memoryview) -> dict[str, memoryview] | None:
+def split_members(span: memoryview) -> dict[str, memoryview] | None:
     """Split one sample's stretch of a tar without copying; `tarfile` takes longer than the read itself."""
     members, at = {}, 0
     try:

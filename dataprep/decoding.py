@@ -1,0 +1,66 @@
+"""A task's clips as one stream of chunks, decoded beside the models or, for a GPU, on other workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ray
+
+from cad_avqa.media import Chunk, MediaError, Want
+from cad_avqa.media.guard import Decoder
+from cad_avqa.storage import explained
+from dataprep.recipe import Recipe
+from dataprep.sources.items import Item, open_item
+
+CHUNKS_AHEAD = 8
+"""How far each remote decoder may run ahead of the models."""
+
+Piece = Chunk | MediaError
+Decoding = Callable[[Sequence[Item], Want], Iterator[Piece]]
+"""Gives the pieces of each item in turn."""
+
+
+def ends_clip(piece: Piece) -> bool:
+    return isinstance(piece, MediaError) or piece.last
+
+
+class LocalDecoding:
+    def __init__(self, recipe: Recipe) -> None:
+        self._decoder = Decoder(recipe.decoder, recipe.limits)
+
+    def pieces(self, items: Sequence[Item], want: Want) -> Iterator[Piece]:
+        for item in items:
+            try:
+                with explained(item.path), open_item(item) as media:
+                    yield from self._decoder.decode(media, want)
+            except MediaError as error:
+                yield error
+
+
+class RemoteDecoding:
+    """Its CPU workers belong to the process that makes it, and end with that process."""
+
+    def __init__(self, recipe: Recipe, workers: int) -> None:
+        kind = ray.remote(num_cpus=1)(LocalDecoding)
+        self._own = LocalDecoding(recipe)
+        decoders = [kind.remote(recipe) for _ in range(workers)]
+        self._decoders = {decoder.__ray_ready__.remote(): decoder for decoder in decoders}
+
+    def pieces(self, items: Sequence[Item], want: Want) -> Iterator[Piece]:
+        # A busy cluster may never place some of the decoders, so only those that run are given work.
+        started, _ = ray.wait(list(self._decoders), num_returns=len(self._decoders), timeout=0)
+        if not started:
+            yield from self._own.pieces(items, want)
+            return
+        streams = [
+            self._stream(self._decoders[ready], items[turn :: len(started)], want)
+            for turn, ready in enumerate(started)
+        ]
+        for place in range(len(items)):
+            for reference in streams[place % len(streams)]:
+                yield (piece := ray.get(reference))
+                if ends_clip(piece):
+                    break
+
+    @staticmethod
+    def _stream(decoder: Any, items: Sequence[Item], want: Want) -> Iterator[Any]:
+        return decoder.pieces.options(_generator_backpressure_num_objects=CHUNKS_AHEAD).remote(items, want)

@@ -1,0 +1,30 @@
+"""A caption and a question for each clip: from the models, from the input, or none."""
+
+import time
+from collections.abc import Sequence
+
+import torch
+
+from dataprep.captions import Captioner, Scene
+from dataprep.questions import load_questioner
+from dataprep.receipts import Tally
+from dataprep.recipe import CARRIED, Recipe
+from dataprep.sources.items import Item
+
+
+class Describer:
+    def __init__(self, recipe: Recipe, device: torch.device, captioner: Captioner | None = None) -> None:
+        self._recipe, self._captioner = recipe, captioner
+        self._questioner = load_questioner(recipe.questioner, device) if recipe.questioner else None
+
+    def __call__(self, items: Sequence[Item], scenes: Sequence[Scene], tally: Tally) -> list[tuple[str, str]]:
+        """Only a captioner looks at `scenes`."""
+        started = time.perf_counter()
+        captions = [item.caption if self._recipe.captions == CARRIED else "" for item in items]
+        questions = [item.question if self._recipe.questions == CARRIED else "" for item in items]
+        if self._captioner:
+            captions = self._captioner(scenes)
+        if self._questioner:
+            questions = self._questioner(captions, [item.id for item in items], self._recipe.seed)
+        tally.describing += time.perf_counter() - started
+        return list(zip(captions, questions, strict=True))

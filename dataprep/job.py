@@ -1,0 +1,125 @@
+"""`cad prepare`, from settings to a published manifest."""
+
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from cad_avqa.claim import Claim, claiming
+from cad_avqa.errors import UserError
+from cad_avqa.progress import progress, say
+from cad_avqa.quiet_ray import ray_session
+from cad_avqa.shards.ledger import read_ledger
+from cad_avqa.shards.manifest import Manifest
+from cad_avqa.storage import Place
+from dataprep.alarm import Alarm, mostly
+from dataprep.output import Output, check_folder
+from dataprep.pool import Pool
+from dataprep.recipe import Recipe, fetch, resolve
+from dataprep.remaining import remaining
+from dataprep.schedule import Lineup, Listed, Schedule, Task, task_size
+from dataprep.settings import PrepareSettings
+from dataprep.sources.listing import list_items
+from dataprep.worker import Brief
+
+PUBLISH_SECONDS = 300
+"""The least time between two publications. A large index makes it longer: they may take 1% of the job."""
+
+
+def prepare(settings: PrepareSettings) -> Manifest:
+    if not settings.out:
+        raise UserError("--out is missing; give a folder for the shards.")
+    recipe, folder = resolve(settings), Place.of(settings.out)
+    check_folder(folder, recipe)
+    listing = list_items(settings)
+    lineup = Lineup(listing.items, settings.seed)
+    with claiming(folder) as claim:
+        manifest = _Job(settings, recipe, lineup, claim).run(listing.dropped)
+    if not manifest.clips:
+        cause = f"they failed, {mostly(read_ledger(folder))}" if manifest.failed else "all were dropped"
+        raise UserError(
+            f"No clip was stored in {folder}: {cause}; see `cad inspect`, and then --retry-failed."
+        )
+    return manifest
+
+
+class _Job:
+    def __init__(self, settings: PrepareSettings, recipe: Recipe, lineup: Lineup, claim: Claim) -> None:
+        self.settings, self.recipe, self.lineup = settings, recipe, lineup
+        self.output = Output(claim, recipe)
+        self.retry = settings.retry_failed and not self.output.retrying
+        self.left = remaining(lineup, self.output, self.retry)
+        self.size = settings.shard_clips or task_size(min(len(lineup), settings.sample or len(lineup)))
+        self.untried = len(self.left.places)
+        self.room = settings.sample - self.output.clips if settings.sample else self.untried
+        if self.room < 0:
+            raise UserError(
+                f"--out {claim.folder} holds {self.output.clips:,} clips, more than --sample {settings.sample}; "
+                "raise it, or give another folder."
+            )
+
+    def run(self, left_out: Mapping[str, int]) -> Manifest:
+        if (self.untried and self.room) or self.left.repairs:
+            fetch(self.recipe)
+            try:
+                with ray_session(self.settings.address):
+                    self._work()
+            except BaseException:
+                with suppress(UserError):  # the first error is the one to report, and the receipts are safe
+                    self.output.publish()
+                raise
+        self.output.finish({**left_out, "not in the sample": self.untried})
+        return self.output.manifest
+
+    def _work(self) -> None:
+        tasks = math.ceil(min(self.untried, self.room) / self.size) + len(self.left.repairs)
+        pool = Pool(Brief.of(self.recipe, self.lineup, self.output.claim), self.settings, tasks)
+        started = pool.started()
+        self.output.begin(started.layout)
+        self._repair(pool, self.left.repairs)
+        if self.retry:
+            self.output.begin_retry(lambda ids: self.lineup.places(ids) >= 0)
+        if self.untried and self.room:
+            say(f"Preparing {min(self.untried, self.room):,} clips on {pool.size} {started.device} workers.")
+            self._add_shards(pool)
+
+    def _repair(self, pool: Pool, tasks: list[Task]) -> None:
+        published = self.output.lost()
+        for finished in itertools.chain.from_iterable(pool.run(Listed(tasks))):
+            shard = published[finished.receipt.task]
+            if finished.receipt.shard != shard:
+                (self.output.folder / shard.name).delete()
+                raise UserError(
+                    f"{self.output.folder / shard.name} was lost, and comes out with other bytes now; "
+                    "restore it from a copy, or repeat the command on the hardware that made it."
+                )
+            say(f"Made {shard.name} again.")
+
+    def _add_shards(self, pool: Pool) -> None:
+        output, alarm = self.output, Alarm(self.settings.max_failed, self.untried)
+        schedule = Schedule(self.lineup, self.left.places, self.size, output.free_numbers(), self.room)
+        sampling = self.room < self.untried
+        goal = output.clips + self.room if sampling else len(self.lineup)
+        judged, publish_at = output.manifest.tasks, time.monotonic() + PUBLISH_SECONDS
+
+        def done() -> int:
+            return output.clips if sampling else goal - self.untried + pool.under_way
+
+        with progress("prepare", goal, done()) as report:
+            for batch in pool.run(schedule):
+                for finished in batch:
+                    output.add(finished.receipt)
+                    self.untried -= len(finished.receipt.outcomes)
+                while judged in output.waiting:
+                    if alarm.rings(output.waiting[judged]) and self.untried:
+                        output.end_retry()
+                        raise UserError(
+                            f"Stopped early: {alarm.why()}. Cure that and add --retry-failed, "
+                            "or go on regardless with --max-failed 1."
+                        )
+                    judged += 1
+                if (now := time.monotonic()) > publish_at:
+                    output.publish()
+                    publish_at = time.monotonic() + max(PUBLISH_SECONDS, 100 * (time.monotonic() - now))
+                report(done(), f"{output.clips:,} stored")

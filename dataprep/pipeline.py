@@ -1,0 +1,132 @@
+"""From a task's items to clips: decode, hear, keep or drop, see, caption, ask.
+
+Every batch is a function of the task's items alone, so a task gives the same bytes whoever runs it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from cad_avqa.encoders.clip import ClipEncoder, Encoded
+from cad_avqa.media import Chunk, MediaError, Want
+from cad_avqa.shards.clip import Clip, Track
+from dataprep.captions import Scene, load_captioner
+from dataprep.decoding import Decoding, Piece, ends_clip
+from dataprep.describer import Describer
+from dataprep.receipts import Tally
+from dataprep.recipe import Recipe
+from dataprep.sources.items import Item
+
+MEDIA_BYTES = 2**25
+"""Decoded media for one call of the encoders: some 150 frames with their sound."""
+FEATURE_BYTES = 2**26
+"""Encoded clips that wait for their captions and questions, which are cheaper in large batches."""
+
+Thing = TypeVar("Thing")
+
+
+@dataclass
+class _Draft:
+    """A clip whose chunks are being encoded."""
+
+    item: Item
+    audio: list[Encoded] = field(default_factory=list)
+    visual: list[Encoded] = field(default_factory=list)
+    stills: list[np.ndarray] = field(default_factory=list)
+
+    def scene(self) -> Scene:
+        visual = Encoded.join(self.visual) if self.visual else None
+        return Scene(Encoded.join(self.audio), visual, np.concatenate(self.stills))
+
+
+class MediaPipeline:
+    def __init__(self, recipe: Recipe, device: torch.device, decoding: Decoding) -> None:
+        self._recipe, self._want, self._decoding = recipe, recipe.want(), decoding
+        self._encoder = encoder = ClipEncoder(recipe.encoders, device, recipe.precision)
+        captioner = (
+            load_captioner(name, encoder, device, recipe.precision) if (name := recipe.captioner) else None
+        )
+        self._describer = Describer(recipe, device, captioner)
+        self.layout = encoder.layout(recipe.dtype)
+
+    def clips(self, items: Sequence[Item], tally: Tally) -> Iterator[Clip]:
+        drafts, want = deque(map(_Draft, items)), self._want
+        if self._recipe.keep == "music":
+            drafts, want = deque(self._music(drafts, tally)), replace(want, rate=None)
+        scenes = self._scenes(drafts, want, tally)
+        for group in _batches(scenes, lambda pair: _scene_bytes(pair[1]), FEATURE_BYTES):
+            texts = self._describer([item for item, _ in group], [scene for _, scene in group], tally)
+            for (item, scene), (caption, question) in zip(group, texts, strict=True):
+                try:
+                    audio, visual = self._store(scene.audio), scene.visual and self._store(scene.visual)
+                except ValueError as error:
+                    tally.fail(item.id, "encode", str(error))
+                else:
+                    yield Clip(item.id, item.source, audio, visual, caption, question)
+
+    def _music(self, drafts: deque[_Draft], tally: Tally) -> Iterator[_Draft]:
+        for draft in self._encode(drafts, Want(self._want.rate), tally):
+            audio = Encoded.join(draft.audio)
+            if self._encoder.is_music(audio):
+                yield _Draft(draft.item, [audio])
+            else:
+                tally.drop(draft.item.id, "not music" if audio.mask.any() else "no sound")
+
+    def _scenes(self, drafts: deque[_Draft], want: Want, tally: Tally) -> Iterator[tuple[Item, Scene]]:
+        for draft in self._encode(drafts, want, tally):
+            tally.encoded.add(draft.item.id)
+            yield draft.item, draft.scene()
+
+    def _encode(self, drafts: deque[_Draft], want: Want, tally: Tally) -> Iterator[_Draft]:
+        """Empties `drafts`, so that nothing here holds on to a finished clip."""
+        pieces = self._decoding([draft.item for draft in drafts], want)
+        owned = ((drafts.popleft() if ends_clip(piece) else drafts[0], piece) for piece in pieces)
+        for batch in _batches(owned, lambda pair: _piece_bytes(pair[1]), MEDIA_BYTES):
+            self._add_chunks([(draft, piece) for draft, piece in batch if isinstance(piece, Chunk)], want)
+            for draft, piece in batch:
+                if isinstance(piece, MediaError):
+                    tally.fail(draft.item.id, "decode", str(piece))
+                elif piece.last:
+                    yield draft
+
+    def _add_chunks(self, batch: list[tuple[_Draft, Chunk]], want: Want) -> None:
+        chunks = [chunk for _, chunk in batch]
+        if want.rate:
+            for (draft, _), heard in zip(batch, self._encoder.hear(chunks), strict=True):
+                draft.audio.append(heard)
+        for (draft, chunk), seen in zip(batch, self._encoder.see(chunks), strict=True):
+            draft.visual += [seen] if seen else []
+            draft.stills.append(chunk.stills)
+
+    def _store(self, stream: Encoded) -> Track:
+        return Track.store(stream.features, stream.mask, self._recipe.dtype)
+
+
+def _batches(things: Iterable[Thing], size: Callable[[Thing], int], full: int) -> Iterator[list[Thing]]:
+    """The list is emptied when the next one is asked for, so two batches are never held at once."""
+    batch: list[Thing] = []
+    held = 0
+    for thing in things:
+        batch.append(thing)
+        if (held := held + size(thing)) >= full:
+            yield batch
+            batch.clear()
+            held = 0
+    if batch:
+        yield batch
+
+
+def _piece_bytes(piece: Piece) -> int:
+    return _bytes(piece.sound, piece.frames, piece.stills) if isinstance(piece, Chunk) else 0
+
+
+def _scene_bytes(scene: Scene) -> int:
+    return _bytes(scene.audio.features, scene.visual.features if scene.visual else None, scene.frames)
+
+
+def _bytes(*arrays: np.ndarray | None) -> int:
+    return sum(array.nbytes for array in arrays if array is not None)

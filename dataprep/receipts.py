@@ -1,0 +1,105 @@
+"""What a finished task hands in, and how that is kept until its shard is published."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cad_avqa.records import to_plain
+from cad_avqa.shards import index
+from cad_avqa.shards.manifest import Shard
+from cad_avqa.storage import Place, StorageError
+from dataprep.sources.items import Item
+
+STORED, DROPPED = "stored", "dropped"
+"""An outcome's stage is one of these, or else the stage at which the clip failed."""
+
+OUTCOMES = pa.schema(
+    {
+        "id": pa.string(),
+        "stage": pa.string(),
+        "reason": pa.string(),
+        "path": pa.string(),
+        "bytes": pa.int64(),  # of the input file
+        "task": pa.int32(),
+    }
+)
+
+
+@dataclass
+class Tally:
+    """What has become of a running task's clips so far."""
+
+    outcomes: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """Each id's stage and reason."""
+    encoded: set[str] = field(default_factory=set)
+    """Clips whose costly part is over, though they may not be stored yet."""
+    describing: float = 0
+    """Seconds spent on captions and questions, which cost the same however long a clip is."""
+
+    @property
+    def done(self) -> int:
+        return len(self.encoded | self.outcomes.keys())
+
+    def fail(self, clip: str, stage: str, reason: str) -> None:
+        self.outcomes[clip] = stage, reason
+
+    def drop(self, clip: str, reason: str) -> None:
+        self.outcomes[clip] = DROPPED, reason
+
+    def table(self, task: int, items: Iterable[Item], stored: Iterable[str]) -> pa.Table:
+        """A row for each item that has an outcome. Those past a task's limit have none."""
+        outcomes = self.outcomes | dict.fromkeys(stored, (STORED, ""))
+        rows = [
+            dict(
+                zip(
+                    OUTCOMES.names,
+                    (item.id, *outcome, item.path or item.part, file_size(item), task),
+                    strict=True,
+                )
+            )
+            for item in items
+            if (outcome := outcomes.get(item.id))
+        ]
+        return pa.Table.from_pylist(rows, OUTCOMES)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    task: int
+    outcomes: pa.Table
+    shard: Shard | None
+    """None if no clip was stored."""
+    rows: pa.Table
+    """For the index."""
+
+    @property
+    def clips(self) -> int:
+        return len(self.rows)
+
+    def to_bytes(self) -> bytes:
+        tables = {"outcomes": self.outcomes.to_pydict(), "rows": self.rows.to_pydict()}
+        return json.dumps(
+            {"task": self.task, "shard": self.shard and to_plain(self.shard), **tables}
+        ).encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        data = json.loads(content)
+        outcomes, rows = pa.table(data["outcomes"], OUTCOMES), pa.table(data["rows"], index.SCHEMA)
+        return cls(data["task"], outcomes, data["shard"] and Shard(**data["shard"]), rows)
+
+
+def is_failure(outcomes: pa.Table) -> pa.ChunkedArray:
+    return pc.invert(pc.is_in(outcomes["stage"], pa.array([STORED, DROPPED])))
+
+
+def file_size(item: Item) -> int | None:
+    if item.bytes is None and item.path:
+        with suppress(StorageError):  # a file that may not be read has an outcome of its own
+            return Place(item.path).info().size
+    return item.bytes

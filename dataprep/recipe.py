@@ -1,0 +1,125 @@
+"""How a clip is made: the preset and the flags resolved into one record that workers can follow."""
+
+import json
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import xxhash
+
+from cad_avqa.encoders.fetch import fetch_encoders, frame_size, has_tags, sound_rate
+from cad_avqa.encoders.names import identities, identity, pin, pin_encoders, shown
+from cad_avqa.encoders.settings import CAPTION_MODELS, PRESETS, QUESTION_MODELS, Encoders, Precision
+from cad_avqa.errors import UserError
+from cad_avqa.media import DecoderName, Limits, Want
+from cad_avqa.shards.manifest import Dtype
+from cad_avqa.storage import Place
+from dataprep.captions import fetch_captioner, frames_wanted
+from dataprep.questions import fetch_questioner
+from dataprep.settings import JobSettings, Keep
+
+CARRIED = "from the input"
+"""Stands for the model where the input's own text is taken."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    encoders: Encoders
+    captions: str | None
+    questions: str | None
+    """Each is a pinned model name, CARRIED, or None for no text."""
+    features: bool
+    """The input is features already, and `encoders` only says where they came from."""
+    dtype: Dtype
+    precision: Precision
+    decoder: DecoderName
+    keep: Keep
+    seed: int
+    limits: Limits
+
+    @property
+    def captioner(self) -> str | None:
+        return None if self.captions == CARRIED else self.captions
+
+    @property
+    def questioner(self) -> str | None:
+        return None if self.questions == CARRIED else self.questions
+
+    def settings(self) -> dict[str, Any]:
+        """What must be equal, besides the encoders, for clips to share a folder."""
+        texts = {"captions": self.captions, "questions": self.questions}
+        rest = {name: getattr(self, name) for name in ("dtype", "precision", "decoder", "keep", "seed")}
+        return {part: name and identity(name) for part, name in texts.items()} | rest
+
+    def fingerprint(self) -> str:
+        return xxhash.xxh3_128_hexdigest(json.dumps(identities(self.encoders) | self.settings()).encode())
+
+    def want(self) -> Want:
+        want = Want(sound_rate(self.encoders.sound), frame_size(self.encoders), self.encoders.fps)
+        if stills := self.captioner and frames_wanted(self.captioner):
+            return replace(want, stills=stills[0], still_size=stills[1])
+        return want
+
+
+def resolve(settings: JobSettings) -> Recipe:
+    """Downloads nothing."""
+    captions, questions = _texts(settings)
+    return Recipe(
+        encoders=_encoders(settings),
+        captions=captions,
+        questions=questions,
+        features=settings.features,
+        dtype=settings.dtype,
+        precision=settings.precision,
+        decoder=settings.decoder,
+        keep=settings.keep,
+        seed=settings.seed,
+        limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
+    )
+
+
+def fetch(recipe: Recipe) -> None:
+    """Bring every model into the cache, once, and check that the job can use it."""
+    if recipe.keep == "music" and (recipe.features or not has_tags(recipe.encoders.sound)):
+        raise UserError(
+            f"--keep music needs AudioSet tags, and {shown(recipe.encoders.sound)} gives none; "
+            "use --sound cnn14 or an AST model."
+        )
+    if not recipe.features:
+        from cad_avqa.media.decode import check_decoder
+
+        check_decoder(recipe.decoder)
+        fetch_encoders(recipe.encoders)
+    if recipe.captioner:
+        fetch_captioner(recipe.captioner)
+    if recipe.questioner:
+        fetch_questioner(recipe.questioner)
+
+
+def _encoders(settings: JobSettings) -> Encoders:
+    given = {field.name: value for field in fields(Encoders) if (value := getattr(settings, field.name))}
+    encoders = replace(PRESETS[settings.preset], **given)
+    if not settings.features:
+        return pin_encoders(encoders)
+
+    def origin(name: str | None, folder: object) -> str:
+        return f"features:{name or Place.of(str(folder)).name}" if folder else "none"
+
+    picture = origin(settings.picture, settings.visual_features)
+    sound = origin(settings.sound, settings.audio_features)
+    return Encoders(picture, sound, pin(encoders.words), fps=1, grid=settings.grid or 0)
+
+
+def _texts(settings: JobSettings) -> tuple[str | None, str | None]:
+    if not settings.captions or (settings.features and settings.carried == "none"):
+        if settings.caption_model or settings.question_model or settings.carried != "none":
+            raise UserError(
+                "No text is made under --no-captions, or for features without --carried; "
+                "leave out the flags about captions and questions."
+            )
+        return None, None
+    if settings.carried == "questions":
+        return CARRIED, CARRIED
+    questions = pin(settings.question_model or QUESTION_MODELS[settings.preset])
+    if settings.carried == "captions":
+        return CARRIED, questions
+    return pin(settings.caption_model or CAPTION_MODELS[settings.preset]), questions

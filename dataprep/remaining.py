@@ -1,0 +1,70 @@
+"""What is left to do: the input, less what the folder already holds."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cad_avqa.errors import UserError
+from cad_avqa.progress import say
+from dataprep.output import Output
+from dataprep.receipts import file_size, is_failure
+from dataprep.schedule import Lineup, Task
+from dataprep.sources.items import items_of
+
+FILES_COMPARED = 1000
+"""How many of the input's files with a known id are looked at. Millions would take hours on network storage."""
+
+
+@dataclass(frozen=True)
+class Remaining:
+    places: np.ndarray
+    """In the lineup, of the clips that were never tried or are to be tried again."""
+    repairs: list[Task]
+    """The tasks of published shards that have gone missing."""
+
+
+def remaining(lineup: Lineup, output: Output, retry: bool) -> Remaining:
+    settled = np.zeros(len(lineup), bool)
+    to_compare: list[dict[str, Any]] = []
+    lost, behind_lost = output.lost(), defaultdict(list)
+    for rows in output.outcomes():
+        places, failed = lineup.places(rows["id"]), is_failure(rows).to_numpy()
+        listed = places >= 0
+        settled[places[listed & ~(failed & retry)]] = True
+        to_compare += rows.filter(listed & ~failed).slice(0, FILES_COMPARED - len(to_compare)).to_pylist()
+        tasks = rows["task"].to_numpy()
+        for row in np.flatnonzero(np.isin(tasks, list(lost)) & (listed | ~failed)):
+            behind_lost[tasks[row]].append(places[row])
+    _check_same_files(lineup, to_compare)
+    repairs = []
+    for number, shard in lost.items():
+        if min(behind_lost[number], default=-1) < 0:
+            raise UserError(
+                f"{output.folder / shard.name} is missing or cut, and its clips are not in this input; "
+                "restore it, or first repeat the command that made it."
+            )
+        repairs.append(Task(number, lineup.take(np.sort(behind_lost[number])), shard.clips))
+    return Remaining(np.flatnonzero(~settled), repairs)
+
+
+def _check_same_files(lineup: Lineup, earlier: list[dict[str, Any]]) -> None:
+    """A new file must not pass for a stored one. The input may have moved, so a file is known by its size."""
+    items = items_of(lineup.take(lineup.places(pa.array([row["id"] for row in earlier], pa.string()))))
+    with ThreadPoolExecutor(16) as threads:
+        sizes = list(threads.map(file_size, items))
+    changed = []
+    for row, item, size in zip(earlier, items, sizes, strict=True):
+        if size is None or size == row["bytes"]:
+            continue
+        if item.path != row["path"]:
+            raise UserError(
+                f"{item.path} and {row['path']}, which is prepared already, both have the id {item.id}; "
+                "rename the new file, or give another --out."
+            )
+        changed.append(item.path)
+    if changed:
+        say(f"Files that changed after they were prepared are not read again (first: {changed[0]}).")

@@ -1,0 +1,105 @@
+"""The settings of `cad prepare` and `cad plan`. Imports neither torch nor Ray."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cad_avqa.encoders.settings import Precision, Preset
+from cad_avqa.errors import UserError
+from cad_avqa.media import DecoderName, Limits
+from cad_avqa.shards.manifest import Dtype
+from cad_avqa.training.settings import require_at_least
+from dataprep.sources.settings import InputSettings
+
+Keep = Literal["all", "music"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """Where a job runs. A restart may change any of it."""
+
+    address: str | None = None
+    """HOST:PORT of a running Ray cluster, or auto. [default: RAY_ADDRESS, or else a private Ray on this machine]"""
+    device: Literal["auto", "cpu"] = "auto"
+    """auto runs the models on GPUs where the cluster has any, and then decodes on its CPUs."""
+    workers: int | None = None
+    """Processes that hold the models. [default: one for each GPU, or for each core as far as memory allows]"""
+    threads: int = 1
+    """Cores for each worker on a CPU. More than one saves memory, and may change the features' last bits."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSettings(Resources, Limits, InputSettings):
+    out: str | None = None
+    """The folder for the shards, local or s3://. Give the same one again to continue or to append."""
+    preset: Preset = "standard"
+    """The set of models. The flags below replace one at a time."""
+    picture: str | None = None
+    """Any timm model, by hub name or path."""
+    sound: str | None = None
+    """cnn14, vggish, or a Cnn14, VGGish, Whisper or AST model by hub name or path."""
+    words: str | None = None
+    """The word vectors that training will use: glove, fasttext, a text file of vectors, or a hub model."""
+    fps: int | None = None
+    """Frames to encode, then average, in each second. [default: the preset's]"""
+    grid: int | None = None
+    """Pool each frame's features to this many cells a side. [default: the preset's]"""
+    captions: bool = True
+    """Give each clip a caption and a question."""
+    caption_model: str | None = None
+    """A GIT model by hub name or path, or labels for the picture model's own."""
+    question_model: str | None = None
+    """A T5 model by hub name or path."""
+    dtype: Dtype = "float16"
+    """How features are stored. int8 halves the bytes."""
+    precision: Precision = "auto"
+    """Of the models' arithmetic. auto is bf16 where the hardware gains from it."""
+    decoder: DecoderName = "pyav"
+    """decord is an extra, and refuses files whose timing it would get wrong."""
+    keep: Keep = "all"
+    """music keeps only what the sound model tags as music, before any picture is decoded."""
+    sample: int | None = None
+    """Store only this many clips, drawn at random. Dropped and failed clips do not count."""
+    seed: int = 0
+    """Decides the sample, the order of the clips and the questions."""
+    shard_clips: int | None = None
+    """Input clips for each shard. [default: the square root of their number, from 4 to 1,000]"""
+
+    def __post_init__(self) -> None:
+        require_at_least(1, workers=self.workers, threads=self.threads, fps=self.fps, grid=self.grid)
+        require_at_least(1, sample=self.sample, shard_clips=self.shard_clips, max_pixels=self.max_pixels)
+        require_at_least(0.1, max_seconds=self.max_seconds, decode_timeout=self.decode_timeout)
+        if not 0 <= self.seed < 2**64:
+            raise UserError(f"--seed cannot be {self.seed}; give a number from 0 to 2**64 - 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareSettings(JobSettings):
+    retry_failed: bool = False
+    """Try the clips in the ledger again."""
+    max_failed: float = 0.5
+    """Stop early once clearly more than this share of the latest clips fail. 1 never stops."""
+    download_only: bool = False
+    """Fetch the models into the cache and stop, for clusters whose compute nodes are offline."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.max_failed <= 1:
+            raise UserError(f"--max-failed cannot be {self.max_failed}; give a share from 0 to 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanSettings(JobSettings):
+    clips: int | None = None
+    """Estimate for this many stored clips. [default: --sample, or what the whole input would give]"""
+    trial: int = 100
+    """How many clips of the input to prepare and time."""
+    epochs: int = 10
+    """Of the pretraining whose steps are counted."""
+    batch_size: int = 64
+    """Stitched videos in each of those steps."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(
+            1, clips=self.clips, trial=self.trial, epochs=self.epochs, batch_size=self.batch_size
+        )

@@ -1,0 +1,133 @@
+"""The Ray actor that holds the models and turns tasks into shards. Only its process imports torch."""
+
+import itertools
+import os
+import resource
+import socket
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from cad_avqa.claim import Claim
+from cad_avqa.shards import index
+from cad_avqa.shards.clip import Clip
+from cad_avqa.shards.manifest import Layout, Shard
+from cad_avqa.storage import OutageError, Place
+from dataprep.decoding import LocalDecoding, RemoteDecoding
+from dataprep.receipts import Receipt, Tally
+from dataprep.recipe import Recipe
+from dataprep.schedule import Lineup, Task
+from dataprep.sources.items import Item, items_of
+
+FIRST_ITEMS = 100
+
+
+class Pipeline(Protocol):
+    layout: Layout
+
+    def clips(self, items: Sequence[Item], tally: Tally) -> Iterator[Clip]: ...
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What every worker of a job is told."""
+
+    recipe: Recipe
+    first: Sequence[Item]
+    """A few items, from which ready features take their layout."""
+    landmark: Path | None
+    """A local folder of the input. A node that does not see it has lost its storage: no file is to blame."""
+    claim: Claim | None
+    """None in a trial, whose shards are thrown away."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, lineup: Lineup, claim: Claim | None) -> "Brief":
+        first = items_of(lineup.take(np.arange(min(len(lineup), FIRST_ITEMS))))
+        folders = (Path(path).parent for item in first if (path := item.path or item.part).startswith("/"))
+        return cls(recipe, first, next(filter(os.path.isdir, folders), None), claim)
+
+
+@dataclass(frozen=True)
+class Started:
+    layout: Layout
+    device: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    receipt: Receipt
+    seconds: float
+    describing: float
+    """The part of `seconds` that went on captions and questions."""
+    peak_memory: int
+    """Bytes, since the worker started."""
+
+
+class Worker:
+    def start(self, brief: Brief, threads: int, gpu: bool, decoders: int) -> Started:
+        """Not `__init__`, where Ray would turn a user's mistake into the actor's death."""
+        import torch
+
+        from dataprep.pipeline import MediaPipeline
+        from dataprep.ready_features import FeaturePipeline
+
+        self._brief, self._threads, self._tally = brief, threads, Tally()
+        self._check_storage()
+        torch.set_num_threads(threads)
+        recipe, device = brief.recipe, torch.device("cuda" if gpu and torch.cuda.is_available() else "cpu")
+        self._pipeline: Pipeline
+        if recipe.features:
+            self._pipeline = FeaturePipeline(recipe, brief.first)
+        else:
+            decoding = RemoteDecoding(recipe, decoders) if decoders else LocalDecoding(recipe)
+            self._pipeline = MediaPipeline(recipe, device, decoding.pieces)
+        return Started(self._pipeline.layout, device.type)
+
+    def run(self, task: Task) -> Finished:
+        import torch
+
+        torch.set_num_threads(self._threads)  # OpenMP keeps it for each thread, and calls take turns on two
+        started, items, self._tally = time.perf_counter(), items_of(task.items), Tally()
+        shard, rows = self._write(
+            task.shard, itertools.islice(self._pipeline.clips(items, self._tally), task.limit)
+        )
+        receipt = Receipt(
+            task.number, self._tally.table(task.number, items, rows["id"].to_pylist()), shard, rows
+        )
+        peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        return Finished(receipt, time.perf_counter() - started, self._tally.describing, peak_memory)
+
+    def progress(self) -> int:
+        """How many clips of the running task are done. Called while `run` works on the other thread."""
+        return self._tally.done
+
+    def _write(self, name: str, clips: Iterator[Clip]) -> tuple[Shard | None, pa.Table]:
+        from cad_avqa.shards.writer import write_shard
+
+        clips = self._confirmed(clips)
+        if not (first := list(itertools.islice(clips, 1))):
+            return None, index.SCHEMA.empty_table()
+        if self._brief.claim:
+            return write_shard(self._brief.claim.folder, name, itertools.chain(first, clips))
+        with tempfile.TemporaryDirectory() as folder:
+            return write_shard(Place.of(folder), name, itertools.chain(first, clips))
+
+    def _confirmed(self, clips: Iterator[Clip]) -> Iterator[Clip]:
+        """The check comes after the last clip, and so just before the shard takes its name."""
+        yield from clips
+        self._check_storage()
+
+    def _check_storage(self) -> None:
+        if self._brief.claim:
+            self._brief.claim.confirm()
+        if (folder := self._brief.landmark) and not os.path.isdir(folder):  # noqa: PTH112 (never raises)
+            raise OutageError(
+                f"The node {socket.gethostname()} does not see {folder}; "
+                "put the input on storage that every node has mounted."
+            )
