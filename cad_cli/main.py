@@ -64,6 +64,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def run() -> NoReturn:
     """The process's entry. It skips the interpreter's teardown, in which gloo's threads can abort a finished rank."""
+    # Huge pages for torch's tensors: on a CPU, first touching a fresh batch otherwise costs more than using it.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         code = main()
     except SystemExit as leaving:

@@ -68,8 +68,8 @@ class ContextualBlock(nn.Module):
 
 
 def _channel_mean(stream: Stream) -> Tensor:
-    if stream.scale is None:
-        return stream.features.mean(dim=-1).float()  # sums in float32, without a float32 copy
+    if stream.scale is None:  # `mean` would first copy all the features to float32
+        return stream.features.sum(dim=-1).float() / stream.features.shape[-1]
     return stream.features.mean(dim=-1, dtype=torch.float32) * stream.scale
 
 

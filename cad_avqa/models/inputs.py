@@ -58,7 +58,8 @@ class Standardise(nn.Module):
         self.register_buffer("deviation", torch.ones(channels))
 
     def forward(self, stream: Stream) -> Tensor:
-        features = stream.widen().sub_(self.mean).div_(self.deviation)
+        features = stream.widen()
+        torch.addcmul(-self.mean / self.deviation, features, 1 / self.deviation, out=features)
         device = features.device.type
         # Narrow once here; autocast would make a copy for each product.
         return (
