@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import pyarrow as pa
-
 from cad_avqa.errors import UserError
 from cad_avqa.records import to_plain
-from cad_avqa.shards.ledger import read_ledger
+from cad_avqa.shards.ledger import SCHEMA, read_ledger
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
 
@@ -20,7 +18,7 @@ def summarise(folder: Place, samples: int) -> dict[str, Any]:
     return to_plain(manifest) | {
         "shards": len(manifest.shards),
         "bytes": sum(shard.bytes for shard in manifest.shards),
-        "failed": read_ledger(folder) if manifest.failed else pa.table({}),
+        "failed": read_ledger(folder) if manifest.failed else SCHEMA.empty_table(),
         "samples": list(_samples(shards, samples)),
     }
 
