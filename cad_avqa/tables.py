@@ -137,7 +137,10 @@ def _separated(request: _Request) -> pa.Table:
             file,
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False),  # threads lose the row numbers
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),

@@ -55,7 +55,7 @@ def decode(
             yield from _chunks(timeline, want, deque(shots), images, soundtrack)
     except av.FFmpegError as error:
         raise MediaError(f"damaged or cut short ({error.strerror}); fetch it again") from None
-    except OSError as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise MediaError(f"cannot be read ({error.strerror}); check {media.path}") from None
 
 

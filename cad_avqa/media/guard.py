@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing import Pipe
 from typing import Self
 
@@ -34,23 +35,29 @@ class _Child:
 
     def decode(self, media: Media, want: Want, limits: Limits, name: DecoderName) -> Iterator[Chunk]:
         self.busy = True
-        try:
+        with self._watching():
             self.ready = self.ready or self.connection.recv()  # a slow start is not the file's fault
             self.connection.send((media, want, limits, name))
-            while self.busy:
-                if not self.connection.poll(limits.decode_timeout):
-                    self.process.kill()
-                    raise MediaError(
-                        f"the decoder hung for {limits.decode_timeout:g} s; "
-                        "convert the file, or raise --decode-timeout"
-                    )
-                match self.connection.recv():
-                    case MediaError() as error:
-                        self.busy = False
-                        raise error
-                    case Chunk() as chunk:
-                        self.busy = not chunk.last
-                        yield chunk
+        while self.busy:
+            match self._receive(limits.decode_timeout):
+                case Chunk() as chunk:
+                    self.busy = not chunk.last
+                    yield chunk
+                case Exception() as error:
+                    self.busy = False
+                    raise error
+
+    def _receive(self, timeout: float) -> object:
+        with self._watching():
+            if self.connection.poll(timeout):
+                return self.connection.recv()
+        self.process.kill()
+        raise MediaError(f"the decoder hung for {timeout:g} s; convert the file, or raise --decode-timeout")
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            yield
         except (EOFError, OSError):
             code = self.process.wait()
             raise _Died(signal.strsignal(-code) if code < 0 else f"exit code {code}") from None
@@ -80,7 +87,7 @@ class Decoder:
             self._child = None
 
     def decode(self, media: Media, want: Want) -> Iterator[Chunk]:
-        """Raises MediaError, possibly after some chunks, if the clip cannot be had whole and on time."""
+        """Raises MediaError if the file is at fault and OSError if the storage is, perhaps after a chunk."""
         given = -1
         for _ in range(2):  # the first death may have come from outside, and then the file is not to blame
             child = self._idle_child()

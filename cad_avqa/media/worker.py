@@ -1,4 +1,4 @@
-"""The process behind `guard.Decoder`. It answers each request with chunks, or with a MediaError."""
+"""The process behind `guard.Decoder`. It answers each request with chunks, or with an error."""
 
 import os
 import resource
@@ -19,7 +19,7 @@ def serve(connection: Connection) -> None:
         try:
             for chunk in decode(media, want, limits, name, _pulse(connection, limits.decode_timeout / 10)):
                 connection.send(chunk)
-        except MediaError as error:
+        except (MediaError, OSError) as error:
             connection.send(error)
 
 

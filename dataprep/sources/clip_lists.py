@@ -12,7 +12,7 @@ from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
 from cad_avqa.progress import say
 from cad_avqa.storage import Place
 from cad_avqa.tables import read_table
-from dataprep.sources.files import file_table, parent, walk
+from dataprep.sources.files import below, file_table, parent, repeats, walk
 from dataprep.sources.items import Listing, item_table
 from dataprep.sources.settings import InputSettings
 from dataprep.sources.times import cuts, is_span, is_time
@@ -49,7 +49,7 @@ def list_clips(place: Place, settings: InputSettings) -> Listing:
         say(f"{place} has no start and end columns, so each of its files is taken whole.")
         rows = rows.drop_columns(list(given & {"duration"}))
     starts, ends = cuts(rows, place)
-    folder = Place.of(settings.videos) if settings.videos else parent(place)[0]
+    folder = Place.of(settings.videos) if settings.videos else parent(place)
     videos, paths = (_names(rows, column, folder) for column in ("video_id", "path"))
     names = _without_suffix(pc.coalesce(videos, paths))
     if names.null_count:
@@ -69,10 +69,9 @@ def list_clips(place: Place, settings: InputSettings) -> Listing:
         whole |= ready_cut.to_numpy()
         sources = pc.if_else(ready_cut, names, sources)
     items = item_table(
-        folder,
         id=pc.coalesce(_or_null(rows["clip_id"]), ids) if "clip_id" in given else ids,
         source=pc.coalesce(sources, names),
-        file=files.fill_null(""),
+        path=files.fill_null(""),
         start=pa.array(starts, mask=whole),
         end=pa.array(ends, mask=whole),
         **{name: rows[name] for name in given & {"caption", "question"} if settings.carried != "none"},
@@ -110,39 +109,40 @@ def _names(rows: pa.Table, column: str, folder: Place) -> Texts:
 
 def _locate(choices: list[Texts], folder: Place) -> tuple[Texts, Texts]:
     """The file that each row names in the first of its choices to be found, and that file's id."""
-    files = file_table(walk(folder), folder, MEDIA_SUFFIXES)
+    files = file_table(walk(folder, sized=False), folder, MEDIA_SUFFIXES)
     found = np.full(len(choices[0]), -1)
     for names in choices:
         spellings = _spellings(files)
         while len(pending := np.flatnonzero((found < 0) & names.is_valid().to_numpy())):
             if (spelling := next(spellings, None)) is None:
                 break
-            found[pending] = _find(names.take(pending), spelling, files["file"], folder)
+            found[pending] = _find(names.take(pending), spelling, files["name"], folder)
     located = files.take(pa.array(found, mask=found < 0))
     # A path that leads out of the folder is taken on trust, and fails in the worker if it is wrong.
     named = pc.coalesce(*choices)
     outside = pc.if_else(pc.match_substring_regex(named, r"^(/|\.\./|s3://)"), named, None)
-    return pc.coalesce(outside, located["file"]), pc.coalesce(_without_suffix(outside), located["id"])
+    names = pc.coalesce(outside, located["name"])
+    paths = pc.if_else(pc.match_substring_regex(names, "^(/|s3://)"), names, below(folder, names))
+    return paths, pc.coalesce(_without_suffix(outside), located["id"])
 
 
 def _spellings(files: pa.Table) -> Iterator[Texts]:
     """A file goes by its path or its bare name, with or without the extension."""
     yield files["id"]
-    yield files["file"]
-    if pc.any(pc.match_substring(files["file"], "/")).as_py():
+    yield files["name"]
+    if pc.any(pc.match_substring(files["name"], "/")).as_py():
         yield _bare(files["id"])
-        yield _bare(files["file"])
+        yield _bare(files["name"])
 
 
 def _find(names: Texts, spelling: Texts, files: Texts, folder: Place) -> np.ndarray:
     """Where each name is among the files, or -1."""
-    first = pc.index_in(spelling, spelling).to_numpy()
     found = pc.index_in(names, spelling).fill_null(-1).to_numpy()
-    seconds = np.flatnonzero(first != np.arange(len(first)))
-    for second in seconds[np.isin(first[seconds], found)][:1]:
-        one, other = sorted([files[first[second]].as_py(), files[second].as_py()])
+    earlier, later = repeats(spelling)
+    for clash in np.flatnonzero(np.isin(earlier, found))[:1]:
+        one, other = sorted([files[earlier[clash]].as_py(), files[later[clash]].as_py()])
         raise UserError(
-            f"{folder / one} and {folder / other} both go by {spelling[second]}; "
+            f"{folder / one} and {folder / other} both go by {spelling[later[clash]]}; "
             "remove one, or give its path in the clip list."
         )
     return found

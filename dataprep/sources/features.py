@@ -6,12 +6,11 @@ from math import isqrt
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cad_avqa.errors import UserError
 from cad_avqa.media import MediaError
 from cad_avqa.storage import Place
-from dataprep.sources.files import file_table, walk
+from dataprep.sources.files import below, file_table, walk
 from dataprep.sources.folders import notes_beside
 from dataprep.sources.items import Item, Listing, item_table
 from dataprep.sources.settings import InputSettings
@@ -34,7 +33,7 @@ class Features:
 
 def list_features(settings: InputSettings) -> Listing:
     """The two folders' files, paired by id. A video that only one of them has lacks the other stream."""
-    folders = {"file": settings.visual_features, "part": settings.audio_features}
+    folders = {"path": settings.visual_features, "part": settings.audio_features}
     roots = {column: Place.of(folder) for column, folder in folders.items() if folder}
     pairs, *others = (_files(root, column) for column, root in roots.items())
     root = next(iter(roots.values()))
@@ -44,14 +43,12 @@ def list_features(settings: InputSettings) -> Listing:
         if len(pairs) == count:
             raise UserError(f"{root} and {roots['part']} share no file name; name a video alike in both.")
     notes = notes_beside(root, pairs["id"]) if settings.carried != "none" else {}
-    return Listing(
-        item_table(root, **{name: pairs[name].fill_null("") for name in pairs.column_names}, **notes)
-    )
+    return Listing(item_table(**{name: pairs[name].fill_null("") for name in pairs.column_names}, **notes))
 
 
 def read_features(item: Item) -> Features:
     audio = _as_sound(_load(item.part), item.part) if item.part else None
-    visual = _as_picture(_load(item.file), item.file) if item.file else None
+    visual = _as_picture(_load(item.path), item.path) if item.path else None
     lengths = [0 if array is None else len(array) for array in (audio, visual)]
     seconds = max(lengths)
     if min(lengths) and seconds > min(lengths) + 1 and seconds >= OTHER_RATE * min(lengths):
@@ -63,16 +60,16 @@ def read_features(item: Item) -> Features:
 
 
 def _files(root: Place, column: str) -> pa.Table:
-    files = file_table(walk(root), root, frozenset({"npy"}))
+    files = file_table(walk(root, sized=False), root, frozenset({"npy"}))
     if not len(files):
         raise UserError(f"{root} holds no .npy files; check the path.")
-    return pa.table({"id": files["id"], column: pc.binary_join_element_wise(root.url, files["file"], "/")})
+    return pa.table({"id": files["id"], column: below(root, files["name"])})
 
 
 def _load(url: str) -> np.ndarray:
     try:
         array = np.lib.format.read_array(io.BytesIO(Place(url).read_bytes()), allow_pickle=False)
-    except (ValueError, FileNotFoundError, PermissionError, MemoryError) as error:
+    except (ValueError, FileNotFoundError, MemoryError) as error:
         raise MediaError(f"{url} is not a whole .npy array of numbers ({error}); save it again") from None
     if array.dtype.kind not in "fiu" or not array.size or not np.isfinite(array).all():
         raise MediaError(f"{url} is empty or holds something other than finite numbers; save it again")

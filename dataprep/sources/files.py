@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import fs
 
 from cad_avqa.errors import UserError
 from cad_avqa.media.suffixes import split_suffix
-from cad_avqa.storage import Place
+from cad_avqa.storage import Place, explained
 
 BATCH_FILES = 2**16
 
@@ -20,36 +23,53 @@ Pattern = tuple[str, ...]
 """The parts of a glob that are still to be matched. With none left, everything matches."""
 
 
+class File(NamedTuple):
+    name: str
+    """The path below the folder that was listed."""
+    size: int | None
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "__MACOSX"))
 
 
-def parent(place: Place) -> tuple[Place, str]:
-    """The folder that holds a file, and the file's name."""
-    folder, _, name = place.url.rpartition("/")
-    return Place(folder), name
+def parent(place: Place) -> Place:
+    return Place(place.url.rpartition("/")[0] or "/")
 
 
 def split_glob(place: Place) -> tuple[Place, Pattern]:
     """The deepest folder that a path names outright, and the pattern below it."""
     root, pattern = place, ()
     while re.search(r"[*?[]", root.url) and not root.exists():
-        root, name = parent(root)
-        pattern = (name, *pattern)
+        root, pattern = parent(root), (root.name, *pattern)
     return root, pattern
 
 
-def walk(root: Place, pattern: Pattern = ()) -> Iterator[str]:
-    """The paths of the files below a folder, relative to it, without hidden ones."""
+def walk(root: Place, pattern: Pattern = (), sized: bool = True) -> Iterator[File]:
+    """The files below a folder, without hidden ones. On a disk, sizes cost a call for each file."""
     if root.info().type != fs.FileType.Directory:
         raise UserError(f"{root} is not a folder; check the path.")
-    return _walk(root, "", {pattern}, ())
+
+    def visit(folder: Place, prefix: str, patterns: set[Pattern], above: tuple[Path, ...]) -> Iterator[File]:
+        real = Path(folder.url) if folder.remote else Path(folder.url).resolve()
+        if real in above:  # a link back up
+            return
+        for name, is_folder, size in _entries(folder, sized):
+            if is_hidden(name):
+                continue
+            rest = patterns if () in patterns else {left for one in patterns for left in _match(one, name)}
+            if is_folder and rest:
+                yield from visit(folder / name, f"{prefix}{name}/", rest, (*above, real))
+            elif () in rest:
+                yield File(prefix + name, size)
+
+    return visit(root, "", {pattern}, ())
 
 
-def file_table(names: Iterable[str], root: Place, suffixes: frozenset[str]) -> pa.Table:
-    """The `file` and the `id` of each name that has one of the suffixes."""
-    schema = pa.schema({"file": pa.string(), "id": pa.string()})
-    rows = ((name, parts[0]) for name in names if (parts := split_suffix(name))[1] in suffixes)
+def file_table(files: Iterable[File], root: Place, suffixes: frozenset[str]) -> pa.Table:
+    """The `id`, `name` and `bytes` of each file that has one of the suffixes."""
+    schema = pa.schema({"id": pa.string(), "name": pa.string(), "bytes": pa.int64()})
+    rows = ((parts[0], name, size) for name, size in files if (parts := split_suffix(name))[1] in suffixes)
     batches = []
     while batch := list(islice(rows, BATCH_FILES)):
         try:
@@ -59,22 +79,15 @@ def file_table(names: Iterable[str], root: Place, suffixes: frozenset[str]) -> p
     return pa.Table.from_batches(batches, schema)
 
 
-def _walk(folder: Place, prefix: str, patterns: set[Pattern], above: tuple[Path, ...]) -> Iterator[str]:
-    if not folder.remote:
-        real = Path(folder.path).resolve()
-        if real in above:  # a link back up
-            return
-        above = (*above, real)
-    for name, is_folder in _entries(folder):
-        if is_hidden(name):
-            continue
-        rest = (
-            patterns if () in patterns else {left for pattern in patterns for left in _match(pattern, name)}
-        )
-        if is_folder and rest:
-            yield from _walk(folder / name, f"{prefix}{name}/", rest, above)
-        elif () in rest:
-            yield prefix + name
+def below(root: Place, names: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(root.url, names, "/")
+
+
+def repeats(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """For each name that occurs again, where it came first and where it recurs."""
+    first = pc.index_in(names, names).to_numpy()
+    later = np.flatnonzero(first != np.arange(len(first)))
+    return first[later], later
 
 
 def _match(pattern: Pattern, name: str) -> list[Pattern]:
@@ -86,14 +99,12 @@ def _match(pattern: Pattern, name: str) -> list[Pattern]:
     return [pattern[1:]] if fnmatchcase(name, pattern[0]) else []
 
 
-def _entries(folder: Place) -> Iterator[tuple[str, bool]]:
+def _entries(folder: Place, sized: bool) -> Iterator[tuple[str, bool, int | None]]:
+    """Names, whether each is a folder, and sizes."""
     if folder.remote:
-        for info in folder.filesystem.get_file_info(fs.FileSelector(folder.path)):
-            yield info.base_name, info.type == fs.FileType.Directory
+        yield from ((info.base_name, info.type == fs.FileType.Directory, info.size) for info in folder.list())
         return
-    # Arrow's own listing stats every file and holds them all, which is too much for millions.
-    try:
-        with os.scandir(folder.path) as entries:
-            yield from ((entry.name, entry.is_dir()) for entry in entries)
-    except PermissionError:
-        raise UserError(f"{folder} may not be read; change its permissions, or use a glob.") from None
+    # Arrow's listing would hold an object for every file at once, which is too much for millions.
+    with explained(folder), os.scandir(folder.path) as entries:
+        for entry in entries:
+            yield entry.name, entry.is_dir(), entry.stat().st_size if sized and entry.is_file() else None

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
 from cad_avqa.progress import say
 from cad_avqa.storage import Place
-from dataprep.sources.files import file_table
+from dataprep.sources.files import File, below, file_table
 from dataprep.sources.items import Listing, item_table
 from dataprep.sources.tars import NOTES, list_tar, read_notes
 
@@ -21,27 +21,27 @@ COMPANIONS = {"json", "parquet", "txt"}
 """Kinds of file that belong beside media, and need no mention."""
 
 
-def list_folder(root: Place, names: Iterable[str], with_notes: bool) -> Listing:
+def list_folder(root: Place, found: Iterable[File], with_notes: bool) -> Listing:
     tars: list[str] = []
     strays: Counter[str] = Counter()
 
-    def sort_out() -> Iterator[str]:
-        for name in names:
-            suffix = split_suffix(name)[1]
+    def sort_out() -> Iterator[File]:
+        for file in found:
+            suffix = split_suffix(file.name)[1]
             if suffix in MEDIA_SUFFIXES:
-                yield name
+                yield file
             elif suffix == "tar":
-                tars.append(name)
+                tars.append(file.name)
             elif suffix not in COMPANIONS:
                 strays[suffix] += 1
 
     files = file_table(sort_out(), root, MEDIA_SUFFIXES)
     notes = notes_beside(root, files["id"]) if with_notes else {}
-    tables, failed = [item_table(root, id=files["id"], file=files["file"], **notes)], 0
+    tables = [item_table(id=files["id"], path=below(root, files["name"]), bytes=files["bytes"], **notes)]
+    failed = 0
     with ThreadPoolExecutor(READERS) as pool:
-        for name, (keys, failures) in zip(
-            tars, pool.map(list_tar, [root / name for name in tars]), strict=True
-        ):
+        listed = pool.map(list_tar, [root / name for name in tars])
+        for name, (keys, failures) in zip(tars, listed, strict=True):
             tables.append(_tar_items(root, name, keys, with_notes))
             failed += failures
     items = pa.concat_tables(tables)
@@ -70,13 +70,12 @@ def notes_beside(root: Place, ids: pa.ChunkedArray) -> dict[str, pa.ChunkedArray
 
 
 def _tar_items(root: Place, name: str, keys: pa.Table, with_notes: bool) -> pa.Table:
-    ids = pc.binary_join_element_wise(split_suffix(name)[0], keys["key"], "/")
+    ids = pc.binary_join_element_wise(name, keys["key"], "/")
     ids = pc.if_else(pc.equal(keys["key"], ""), name, ids)
     return item_table(
-        root,
         id=ids,
         source=pc.if_else(pc.equal(keys["url"], ""), ids, keys["url"]),
-        file=pa.repeat(name, len(keys)),
+        path=pa.repeat((root / name).url, len(keys)),
         part=keys["key"],
         **({"caption": keys["caption"], "question": keys["question"]} if with_notes else {}),
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from cad_avqa.media import Media, MediaError
 from cad_avqa.storage import Place
@@ -18,8 +19,8 @@ SCHEMA = pa.schema(
     {
         "id": pa.string(),
         "source": pa.string(),
-        "folder": pa.dictionary(pa.int32(), pa.string()),
-        "file": pa.string(),
+        "path": pa.string(),
+        "bytes": pa.int64(),
         "part": pa.string(),
         "start": pa.float64(),
         "end": pa.float64(),
@@ -34,19 +35,16 @@ class Item:
     id: str
     source: str
     """The video that the clip is from."""
-    folder: str
-    file: str
-    """Below `folder`, unless it is absolute. Empty if the clip's file was not found."""
+    path: str
+    """The file or tar. Empty if the clip's file was not found."""
+    bytes: int | None = None
+    """The size of that file, where the listing gave it."""
     part: str = ""
     """The clip's key within a tar, or the file of sound features that goes with a file of picture features."""
     start: float | None = None
     end: float | None = None
     caption: str = ""
     question: str = ""
-
-    @property
-    def place(self) -> Place:
-        return Place(self.file) if self.file.startswith(("/", "s3://")) else Place(self.folder) / self.file
 
 
 @dataclass(frozen=True)
@@ -56,13 +54,24 @@ class Listing:
     """How many clips of the input are not among the items, by reason."""
 
 
-def item_table(folder: Place, **columns: pa.Array | pa.ChunkedArray) -> pa.Table:
+def item_table(**columns: pa.Array | pa.ChunkedArray) -> pa.Table:
     """Items from some of their columns. A clip is its own source unless it is given another."""
     count = len(columns["id"])
-    folders = pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [folder.url])
-    defaults = dict.fromkeys(["file", "part", "caption", "question"], pa.repeat("", count))
-    defaults |= dict.fromkeys(["start", "end"], pa.nulls(count, pa.float64()))
-    return pa.table(defaults | {"source": columns["id"], "folder": folders} | columns, SCHEMA)
+    empty, unknown = pa.repeat("", count), pa.nulls(count, pa.float64())
+    defaults = dict.fromkeys(["path", "part", "caption", "question"], empty)
+    defaults |= {"source": columns["id"], "bytes": unknown.view(pa.int64()), "start": unknown, "end": unknown}
+    return pa.table(defaults | columns, SCHEMA)
+
+
+def ranks(ids: pa.Array | pa.ChunkedArray, seed: int) -> np.ndarray:
+    """A random number for each id. A tar's clips get neighbouring ones, so that it is searched only once."""
+
+    def rank(name: bytes) -> int:
+        own = xxhash.xxh3_64_intdigest(name, seed)
+        tar, within, _ = name.partition(b".tar/")
+        return (xxhash.xxh3_64_intdigest(tar, seed) >> 46 << 46) | own >> 18 if within else own
+
+    return np.fromiter(map(rank, ids.cast(pa.binary()).to_pylist()), np.uint64, len(ids))
 
 
 def items_of(table: pa.Table) -> list[Item]:
@@ -72,12 +81,9 @@ def items_of(table: pa.Table) -> list[Item]:
 @contextmanager
 def open_item(item: Item) -> Iterator[Media]:
     """The item as a decoder takes it. What is remote lies in a temporary file meanwhile."""
-    if not item.file:
-        raise MediaError(
-            f"{item.folder} holds no file for {item.source}; download it, or correct --videos, "
-            "or pass --skip-missing"
-        )
-    place = item.place
+    if not item.path:
+        raise MediaError(f"no file was found for {item.source}; fetch it, or pass --videos or --skip-missing")
+    place = Place(item.path)
     if not place.exists():
         raise MediaError(f"{place} does not exist; restore it, or take it out of the input")
     media = Media(place.url, item.start or 0.0, item.end)

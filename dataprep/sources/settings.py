@@ -21,10 +21,6 @@ class InputSettings:
     """Instead of --input: a folder of picture features, named like those of --audio-features."""
     carried: Carried = "none"
     """Take the input's own captions, or its captions and questions, in place of the models'."""
-    sample: int | None = None
-    """Take this many clips of the input, at random."""
-    seed: int = 0
-    """Seeds the sample and the questions."""
 
     @property
     def features(self) -> bool:
