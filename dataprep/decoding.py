@@ -35,6 +35,9 @@ class LocalDecoding:
             except MediaError as error:
                 yield error
 
+    def close(self) -> None:
+        self._decoder.close()
+
 
 class RemoteDecoding:
     """Its CPU workers belong to the process that makes it, and end with that process."""

@@ -88,6 +88,10 @@ class Pool:
         """Clips that the running tasks are done with."""
         return sum(hand.done for hand in self._hands)
 
+    def staffing(self) -> Staffing:
+        """What the cluster has room for now."""
+        return staffing(_nodes(), self._resources, self._gpu, worker_memory(self._brief.recipe))
+
     def started(self) -> Started:
         """Wait for the first worker to load its models."""
         while not self._started:
@@ -188,7 +192,7 @@ class Pool:
 
     def _hire(self) -> None:
         """A worker that finds no room waits for it, and no task waits for that worker."""
-        wanted = staffing(_nodes(), self._resources, self._gpu, worker_memory(self._brief.recipe))
+        wanted = self.staffing()
         # A GPU worker claims no CPU, or another's decoders could crowd it off its own node.
         needs = {"num_gpus": 1, "num_cpus": 0} if self._gpu else {"num_cpus": self._resources.threads}
         kind = ray.remote(max_concurrency=2, scheduling_strategy="SPREAD", **needs)(Worker)

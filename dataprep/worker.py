@@ -87,6 +87,8 @@ class Worker:
         else:
             decoding = RemoteDecoding(recipe, decoders) if decoders else LocalDecoding(recipe)
             self._pipeline = MediaPipeline(recipe, device, decoding.pieces)
+        if not brief.claim:  # the models' first call is slow, and a trial must not scale that up
+            list(self._pipeline.clips(brief.first[-1:], Tally()))
         return Started(self._pipeline.layout, device.type)
 
     def run(self, task: Task) -> Finished:

@@ -7,9 +7,13 @@ import numpy as np
 MOST_HELD_OUT = 3072
 
 
+def held_out_count(clips: int, share: float) -> int:
+    return min(math.ceil(share * clips), MOST_HELD_OUT)
+
+
 def hold_out(source_hashes: np.ndarray, share: float) -> np.ndarray:
     """The sorted numbers of the clips whose sources hash lowest, so the same ones under every seed."""
-    wanted = min(math.ceil(share * len(source_hashes)), MOST_HELD_OUT)
+    wanted = held_out_count(len(source_hashes), share)
     if not wanted:
         return np.empty(0, np.int64)
     last = np.partition(source_hashes, wanted - 1)[wanted - 1]

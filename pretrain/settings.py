@@ -6,6 +6,9 @@ from typing import Literal
 from cad_avqa.errors import UserError
 from cad_avqa.training.settings import TrainingSettings, require_at_least
 
+CLIPS = 6
+"""In each stitched video."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(TrainingSettings):
@@ -37,3 +40,6 @@ class PretrainSettings(TrainingSettings):
             )
         if self.network.inputs != "both":
             raise UserError("Pretraining aligns sound with picture; leave --network.inputs at both.")
+
+    def steps_over(self, clips: int) -> int:
+        return self.steps or -(-self.epochs * clips // (CLIPS * self.batch_size))

@@ -10,8 +10,8 @@ from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.shards.clip import Clip
 from cad_avqa.shards.manifest import Layout
 from cad_avqa.training.batches import StreamBuilder
+from pretrain.settings import CLIPS
 
-CLIPS = 6
 CLIP_CUES = MAX_CUES // CLIPS
 
 

@@ -40,7 +40,7 @@ class Pretraining(Task[PretrainSettings, Data]):
         starts = self.shards.starts
         self.order = Order(np.diff(starts - self.held_out.searchsorted(starts)), settings.seed)
         self.steps_per_epoch = self.order.count / (CLIPS * settings.batch_size)
-        self.steps = settings.steps or -(-settings.epochs * self.order.count // (CLIPS * settings.batch_size))
+        self.steps = settings.steps_over(self.order.count)
 
     @classmethod
     def pin(cls, settings: PretrainSettings) -> Data:

@@ -1,0 +1,47 @@
+"""`cad plan`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+from rich.filesize import decimal
+
+from cad_cli.options import Config, Flat, Json
+from dataprep.settings import PlanSettings
+from pretrain.held_out import held_out_count
+from pretrain.settings import PretrainSettings
+
+DEFAULTS = PlanSettings()
+
+
+def plan(
+    settings: Annotated[PlanSettings, Flat] = DEFAULTS, *, config: Config = None, as_json: Json = False
+) -> None:
+    from dataprep.plan import plan
+
+    found = plan(settings)
+    training = PretrainSettings(shards="", epochs=settings.epochs, batch_size=settings.batch_size)
+    steps = training.steps_over(found.clips - held_out_count(found.clips, training.held_out_share))
+    if as_json:
+        print(json.dumps(asdict(found) | {"steps": steps}))
+        return
+    trial, short = found.trial, found.inputs_needed > found.inputs
+    print(f"trial     {trial.tried:,} clips: {trial.stored:,} stored, {trial.failed:,} failed")
+    print(
+        f"clips     {found.clips:,} from {found.inputs_needed:,} inputs"
+        + f" (there are {found.inputs:,})" * short
+    )
+    print(f"storage   {decimal(found.bytes)}, {decimal(found.bytes // found.clips)} a clip")
+    print(
+        f"work      {found.worker_hours:,.{1 if found.worker_hours >= 10 else 3}f} worker-hours on {found.device}"
+    )
+    print(f"time      {_duration(found.hours)} with the workers here: {found.workers}")
+    print(f"memory    {decimal(found.worker_memory)} a worker")
+    print(f"training  {steps:,} steps for {settings.epochs} epochs at batch size {settings.batch_size}")
+
+
+def _duration(hours: float) -> str:
+    units = {"days": hours / 24, "hours": hours, "minutes": hours * 60}
+    return next(
+        (f"{count:,.1f} {unit}" for unit, count in units.items() if count >= 2), f"{hours * 3600:.0f} s"
+    )
