@@ -1,5 +1,6 @@
 """Finding each question's clip among the shards."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -15,11 +16,12 @@ def locate(
 
     With `skip_missing`, a name without a clip gets MISSING. `shards` names the folder in errors.
     """
+    names = [composed(name) for name in names]
     wanted = set(names)
     bare_names = {bare(name) for name in wanted}
     exact: dict[str, int] = {}
     namesakes: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for number, clip_id in enumerate(clip_ids):
+    for number, clip_id in enumerate(map(composed, clip_ids)):
         if clip_id in wanted:
             exact[clip_id] = number
         if bare(clip_id) in bare_names:
@@ -46,6 +48,11 @@ def locate(
             f"({first_few(missing)}); {cure}."
         )
     return [numbers[name] for name in names]
+
+
+def composed(name: str) -> str:
+    """macOS stores é in a file's name as two characters, and a table holds it as one."""
+    return unicodedata.normalize("NFC", name)
 
 
 def bare(name: str) -> str:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -29,19 +31,12 @@ HELD_OUT_SHARE = 0.1
 
 class Custom(Dataset):
     def read(self, split: str) -> Sequence[Question]:
-        rows = self._rows
-        answers, types, groups = (spellings(row[key] for row in rows) for key in ("answer", "type", "group"))
+        rows, wanted = self._rows, split_name(split)
+        spelt = {key: spellings(row[key] for row in rows) for key in ("answer", "type", "group")}
         return [
-            Question(
-                key,
-                row["media"],
-                row["question"],
-                answers[row["answer"]],
-                types[row["type"]],
-                groups[row["group"]],
-            )
-            for key, row in zip(question_ids(rows, "id"), rows, strict=True)
-            if self._split_of(row) == split_name(split)
+            Question(number, row["media"], row["question"], **{key: spelt[key][row[key]] for key in spelt})
+            for number, row in zip(question_ids(rows, "id"), rows, strict=True)
+            if self._split_of(row) == wanted
         ]
 
     def drawn_split(self) -> str | None:
@@ -57,15 +52,15 @@ class Custom(Dataset):
     @cached_property
     def _rows(self) -> list[Row]:
         table = only_table(self.path)
-        rows = table_rows(table, COLUMNS, required=["media", "question", "answer"])
-        if any(row.get("split") for row in rows) and (blank := [row for row in rows if not row["split"]]):
-            raise UserError(f"{table}, row {blank[0]['row']} has no split; fill it in, or remove the column.")
-        return [
-            {"type": "", "group": ""}
-            | row
-            | {"media": media_name(row["media"]), "split": split_name(row.get("split", ""))}
-            for row in rows
-        ]
+        rows = [tidy(row) for row in table_rows(table, COLUMNS, required=["media", "question", "answer"])]
+        if any(row["split"] for row in rows):
+            for row in rows:
+                if not re.fullmatch(r"train|(val|test)([-_].+)?", row["split"]):
+                    raise UserError(
+                        f"{table}, row {row['row']} has the split {row['split']!r}; "
+                        "give train, val or test, or for a further one a name such as test-hard."
+                    )
+        return rows
 
     @cached_property
     def _drawn(self) -> dict[str, str]:
@@ -104,8 +99,15 @@ def spellings(words: Iterable[str]) -> dict[str, str]:
     return {word: commonest[word.casefold()] for word in counts}
 
 
-def media_name(cell: str) -> str:
-    return without_extension(cell.replace("\\", "/").removeprefix("./"))
+def tidy(row: Row) -> Row:
+    words = {key: plain(row.get(key, "")) for key in ("question", "answer", "type", "group")}
+    media = without_extension(row["media"].replace("\\", "/").removeprefix("./"))
+    return row | words | {"media": media, "split": split_name(row.get("split", ""))}
+
+
+def plain(cell: str) -> str:
+    """With single, ordinary spaces, and one code for each accented letter."""
+    return " ".join(unicodedata.normalize("NFC", cell).split())
 
 
 def split_name(cell: str) -> str:
