@@ -14,11 +14,11 @@ from PIL import Image, ImageOps
 from cad_avqa.errors import UserError
 from cad_avqa.media import Media, MediaError, Want
 from cad_avqa.media.decode import decode
+from cad_avqa.media.suffixes import SOUND_SUFFIXES, split_suffix
 from dataprep.compose.performance import RATE, Cast, Performance, Recording
 from dataprep.compose.settings import SPLITS
 
-SOUNDS = {".ogg", ".wav", ".flac", ".mp3", ".m4a", ".opus"}
-STILLS = {".jpg", ".jpeg", ".png", ".webp"}
+STILL_SUFFIXES = frozenset({"jpg", "jpeg", "png", "webp"})
 FOLD = re.compile(r"(\d+)-")
 LEAST_INSTRUMENTS = 4  # three on the stage and one off it
 LARGEST_STILL = (448, 448)
@@ -33,7 +33,7 @@ def read_sources(folder: Path, picture: bool, pool: Executor) -> dict[str, Cast]
             f"{folder} holds {len(instruments)} folders; give one for each of at least "
             f"{LEAST_INSTRUMENTS} instruments or classes of sound."
         )
-    folds = {_fold(file) for one in instruments for file in _visible(one) if file.suffix.lower() in SOUNDS}
+    folds = {_fold(file) for one in instruments for file in _among(_visible(one), SOUND_SUFFIXES)}
     parts = {one.name: _by_fold(one, sorted(folds)) if folds else _by_performance(one) for one in instruments}
     read = partial(_read, picture=picture)
     return {split: {name: [*pool.map(read, parts[name][split])] for name in parts} for split in SPLITS}
@@ -41,6 +41,10 @@ def read_sources(folder: Path, picture: bool, pool: Executor) -> dict[str, Cast]
 
 def _visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _among(files: Sequence[Path], suffixes: frozenset[str]) -> list[Path]:
+    return [file for file in files if split_suffix(file.name)[1] in suffixes]
 
 
 def _fold(file: Path) -> int:
@@ -53,9 +57,8 @@ def _by_fold(folder: Path, folds: Sequence[int]) -> dict[str, list[list[Path]]]:
     """The last fold is the test split and the one before it the validation split."""
     held_out = dict(zip(reversed(folds), ("test", "val"), strict=False))
     parts = defaultdict(list)
-    for file in _visible(folder):
-        if file.suffix.lower() in SOUNDS:
-            parts[held_out.get(_fold(file), "train")].append([file])
+    for file in _among(_visible(folder), SOUND_SUFFIXES):
+        parts[held_out.get(_fold(file), "train")].append([file])
     if len(parts) < len(SPLITS):
         raise UserError(
             f"{folder} needs sounds in each of the last two folds and in an earlier one; add some."
@@ -82,10 +85,10 @@ def _by_performance(folder: Path) -> dict[str, list[list[Path]]]:
 
 def _read(files: Sequence[Path], picture: bool) -> Performance:
     where = files[0] if len(files) == 1 else files[0].parent
-    stills = [_still(file) for file in files if picture and file.suffix.lower() in STILLS]
+    stills = [_still(file) for file in _among(files, STILL_SUFFIXES)] if picture else []
     if picture and not stills:
         raise UserError(f"{where} has no stills; add some, or pass --sound-only.")
-    recordings = [_recording(file) for file in files if file.suffix.lower() in SOUNDS]
+    recordings = [_recording(file) for file in _among(files, SOUND_SUFFIXES)]
     if not recordings:
         raise UserError(f"{where} has no recording; add one, or remove the folder.")
     return Performance(f"{where.parent.name}/{where.name}", recordings, stills)
