@@ -1,0 +1,106 @@
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cad_avqa.errors import UserError
+from finetune.datasets import DatasetSettings, Question, load_dataset
+from tests.support.annotations import SPLITS, write_lines, write_table
+
+HEADER = ("media", "question", "answer", "type", "split")
+ROWS = [
+    ("a/007.mp4", "Which, of these?", "NA", "what", "train"),
+    ("cranes.wind", "Who?", "None", "who", "train"),
+    ("b.WAV", "Number?", "007", "what", "val"),
+    ("c.mp4", "Is it?", "no", "is", "test"),
+]
+EXPECTED = {
+    "train": [
+        Question(0, "a/007", "Which, of these?", "NA", "what"),
+        Question(1, "cranes.wind", "Who?", "None", "who"),
+    ],
+    "val": [Question(2, "b", "Number?", "007", "what")],
+    "test": [Question(3, "c", "Is it?", "no", "is")],
+}
+
+
+def load(path, **settings):
+    return load_dataset(DatasetSettings(dataset="custom", annotations=path, **settings))
+
+
+def media_by_split(dataset):
+    return {split: {one.media for one in dataset.split(split)} for split in SPLITS}
+
+
+def messy(file):
+    rows = [";".join([*row[:4], row[4].replace("val", "Validation").upper()]) for row in ROWS]
+    lines = ["Our questions", "", "File Name;QUESTION;Answer;Type;Split", rows[0], ";;;;", *rows[1:], ""]
+    file.write_text("\r\n".join(lines), encoding="utf-8-sig")
+
+
+def excel(file):
+    book = openpyxl.Workbook()
+    for row in [("Our questions",), HEADER, *ROWS]:
+        book.active.append(row)
+    book.save(file)
+
+
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+WRITERS = {
+    "clean.csv": lambda file: write_table(file, [HEADER, *ROWS]),
+    "messy.csv": messy,
+    "qa.tsv": lambda file: file.write_text("\n".join(map("\t".join, [HEADER, *ROWS]))),
+    "qa.xlsx": excel,
+    "qa.jsonl": lambda file: write_lines(file, RECORDS),
+    "qa.parquet": lambda file: pq.write_table(pa.Table.from_pylist(RECORDS), file),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_form_of_a_table_gives_the_same_questions(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    for path in tmp_path / name, tmp_path:
+        assert {split: load(path).split(split) for split in SPLITS} == EXPECTED
+    assert load(tmp_path).drawn_split() is None
+
+
+def test_answers_that_differ_in_letter_case_are_one_class(tmp_path):
+    rows = [("a", "q", answer, "", "train") for answer in ("Yes", "yes", "YES", "yes", "NA")]
+    assert load(write_table(tmp_path / "qa.csv", [HEADER, *rows])).answers() == ["yes", "NA"]
+
+
+def test_without_a_split_column_media_is_split_whatever_the_order_of_the_rows(tmp_path):
+    rows = [(f"{number % 30}.mp4", f"q{number}", "a") for number in range(90)]
+    splits = media_by_split(load(write_table(tmp_path / "a.csv", [HEADER[:3], *rows])))
+    assert [len(names) for names in splits.values()] == [24, 3, 3]
+    assert len(set.union(*splits.values())) == 30
+    assert media_by_split(load(write_table(tmp_path / "b.csv", [HEADER[:3], *rows[::-1]]))) == splits
+
+
+def test_a_saved_split_holds_when_the_table_grows(tmp_path):
+    rows = [HEADER[:3], *((f"{number}.mp4", "q", "a") for number in range(200))]
+    first = load(write_table(tmp_path / "a.csv", rows[:21]))
+    (saved := tmp_path / "split.csv").write_text(first.drawn_split())
+    grown = media_by_split(load(write_table(tmp_path / "b.csv", rows), split_file=saved))
+    assert all(names < grown[split] for split, names in media_by_split(first).items())
+
+
+def test_a_table_without_validation_rows_gives_some_of_its_training_media(tmp_path):
+    rows = [(str(number), "q", "a", "", "test" if number < 2 else "train") for number in range(12)]
+    splits = media_by_split(load(write_table(tmp_path / "qa.csv", [HEADER, *rows])))
+    assert splits["test"] == {"0", "1"} and (len(splits["train"]), len(splits["val"])) == (9, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([HEADER, ROWS[0], ("x", "q", "", "", "train")], "no answer in row 3"),
+        ([HEADER, ROWS[0], ("x", "q", "a", "", "")], "row 3 has the split ''"),
+        ([HEADER, ROWS[0], ("x", "q", "a", "", "trian")], "row 3 has the split 'trian'"),
+        ([HEADER[:2], ("x", "q")], "no column for answer"),
+        ([HEADER], "no train questions"),
+    ],
+)
+def test_a_faulty_table_is_refused(tmp_path, rows, cause):
+    with pytest.raises(UserError, match=cause):
+        load(write_table(tmp_path / "qa.csv", rows)).answers()

@@ -1,0 +1,107 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from cad_avqa.errors import UserError
+from cad_cli.main import parse
+from tests.support.annotations import SPLITS, file_name, write_annotations
+from tests.support.runs import losses
+from tests.support.shards import make_clips, write_shards
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+SHORT = ["--steps", 1, "--batch-size", 2]
+
+
+def recipes(command):
+    return sorted(str(file.relative_to(CONFIGS)) for file in (CONFIGS / command).rglob("*.yaml"))
+
+
+def settings_of(command, file, *flags):
+    needed = {"pretrain": ["--shards", "s"], "finetune": ["--annotations", "a"], "prepare": ["--input", "i"]}
+    return parse([command, "--config", str(CONFIGS / file), "--out", "o", *needed[command], *flags]).args[0]
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    clips = [
+        replace(clip, id=file_name(dataset, number)[:-4])
+        for dataset in ("music-avqa", "msrvtt-qa", "activitynet-qa", "clotho-aqa")
+        for number, clip in enumerate(make_clips(3))
+    ]
+    return write_shards(tmp_path_factory.mktemp("recipes") / "shards", clips)
+
+
+@pytest.fixture(scope="module")
+def pretrained(shards, trained):
+    """A step of a pretraining recipe, taken once."""
+    return lambda recipe: trained(
+        "pretrain", shards.parent / recipe, "--config", CONFIGS / recipe, "--shards", shards, *SHORT
+    )
+
+
+@pytest.mark.parametrize("recipe", recipes("pretrain"))
+def test_a_pretraining_recipe_trains_a_step(pretrained, recipe):
+    [loss] = losses(pretrained(recipe))
+    assert 0 < loss < 50
+
+
+@pytest.mark.parametrize("recipe", recipes("finetune"))
+def test_a_finetuning_recipe_trains_a_step_from_the_run_that_it_names(
+    shards, trained, pretrained, tmp_path, recipe
+):
+    rows = [(number, "w1 w2", answer) for number, answer in enumerate("abc")]
+    write_annotations(tmp_path, settings_of("finetune", recipe).dataset, dict.fromkeys(SPLITS, rows))
+    named = re.search(r"pretrain/\S+yaml", (CONFIGS / recipe).read_text())
+    flags = ["--config", CONFIGS / recipe, "--annotations", tmp_path, "--shards", shards, *SHORT]
+    [loss] = losses(
+        trained(
+            "finetune", tmp_path / "run", *flags, *(["--init", pretrained(named[0]).path] if named else [])
+        )
+    )
+    assert 0 < loss < 10
+
+
+def test_a_sweeps_finetuning_takes_the_network_of_its_pretraining(pretrained):
+    init = pretrained("pretrain/figure-7/mask-30.yaml").path
+    network = settings_of(
+        "finetune", "finetune/music-avqa/sweep.yaml", "--init", str(init), "--shards", "s"
+    ).network
+    assert (network.contextual_rate, network.residual) == (0.3, False)
+
+
+def test_the_preparation_recipes_name_the_papers_encoders():
+    loaded = {recipe: settings_of("prepare", recipe) for recipe in recipes("prepare")}
+    clips, mwafm = loaded["prepare/acav100m.yaml"], loaded["prepare/mwafm.yaml"]
+    assert (clips.preset, clips.sample, mwafm.sound, mwafm.words) == (
+        "paper",
+        6_000_000,
+        "vggish",
+        "fasttext",
+    )
+
+
+def test_a_flag_overrides_a_recipe_and_a_recipe_its_base():
+    settings = settings_of("finetune", "finetune/clotho-aqa/mwafm-window-4.yaml", "--epochs", "3")
+    assert (settings.epochs, settings.network.windows, settings.network.cues, settings.schedule) == (
+        3,
+        (4,),
+        24,
+        "step",
+    )
+
+
+@pytest.mark.parametrize(("base", "cause"), [("a.yaml", "is its own base"), ("lost.yaml", "is not a file")])
+def test_a_bad_base_is_named(tmp_path, base, cause):
+    (tmp_path / "a.yaml").write_text(f"base: {base}")
+    with pytest.raises(UserError, match=f"a.yaml: base .*{base} {cause}"):
+        settings_of("pretrain", tmp_path / "a.yaml")
+
+
+def test_st_avqa_starts_from_its_own_papers_settings():
+    words = ["finetune", "--dataset", "custom", "--annotations", "a", "--out", "o", "--model", "st-avqa"]
+    plain, changed = (
+        parse(words + flags).args[0].network for flags in ([], ["--network.contextual", "gate"])
+    )
+    assert (plain.heads, plain.contextual, changed.heads, changed.contextual) == (4, "none", 4, "gate")
