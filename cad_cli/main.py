@@ -44,6 +44,8 @@ for place, (name, (target, summary)) in enumerate(COMMANDS.items()):
 def parse(words: Sequence[str]) -> partial[Any]:
     """Check a command line and bind it to its command, without running it."""
     command: Callable[..., Any]
+    if words and words[0].startswith("--local_rank="):  # the deepspeed launcher puts it before the command
+        words = words[1:]
     try:
         command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False, verbose=False)
     except CycloptsError as error:

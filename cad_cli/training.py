@@ -19,9 +19,6 @@ from pretrain.settings import PretrainSettings
 Out = Annotated[
     Path, Parameter(help="The run's folder. If these settings already made it, the run continues.")
 ]
-LocalRank = Annotated[
-    int | None, Parameter(name="--local_rank", show=False)
-]  # the deepspeed launcher adds it
 
 
 def pretrain(
@@ -29,7 +26,6 @@ def pretrain(
     *,
     out: Out,
     config: Config = None,
-    local_rank: LocalRank = None,
 ) -> int:
     return _train(settings, Run(out.absolute()))
 
@@ -39,7 +35,6 @@ def finetune(
     *,
     out: Out,
     config: Config = None,
-    local_rank: LocalRank = None,
 ) -> int:
     return _train(settings, Run(out.absolute()))
 
@@ -54,7 +49,6 @@ def resume(
     zero: Zero | None = None,
     precision: Precision | None = None,
     shards: str | None = None,
-    local_rank: LocalRank = None,
 ) -> int:
     """Continue a run. Each option defaults to what the run last used.
 
