@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import yaml
 from cyclopts import App, ArgumentCollection, Parameter
 from cyclopts.config import Dict, Yaml
 
@@ -19,6 +20,18 @@ Config = Annotated[
 Json = Annotated[bool, Parameter(name="--json", negative=(), help="Print one JSON object and nothing else.")]
 
 
+class _IntegersAsTyped(yaml.SafeLoader):
+    """To YAML, a time limit of 12:00:00 is the number 43200, and the account 0123 is 83."""
+
+
+_IntegersAsTyped.add_constructor("tag:yaml.org,2002:int", yaml.SafeLoader.construct_scalar)
+
+
+class _SettingsFile(Yaml):
+    def _load_config(self, path: Path) -> dict[str, Any]:
+        return yaml.load(path.read_bytes(), _IntegersAsTyped)
+
+
 def typed_value(arguments: ArgumentCollection, flag: str) -> str | None:
     """The text given so far for a flag, if the command has that flag."""
     return next((token.value for one in arguments if flag in one.names for token in one.tokens), None)
@@ -29,7 +42,7 @@ def config_layers(path: Path, above: tuple[Path, ...] = ()) -> list[Dict]:
     if not path.is_file() or path.resolve() in above:
         fault = "is its own base" if path.is_file() else "is not a file"
         raise UserError(f"{f'{above[-1]}: base' if above else '--config'} {path} {fault}; check the path.")
-    settings = Yaml(path, encoding="utf-8-sig").config
+    settings = _SettingsFile(path).config
     base = settings.pop("base", None) if isinstance(settings, dict) else None
     below = config_layers(path.parent / str(base), (*above, path.resolve())) if base else []
     return [Dict(settings, use_commands_as_keys=False, source=str(path)), *below]
