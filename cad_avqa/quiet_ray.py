@@ -93,7 +93,7 @@ def _embedded() -> Iterator[None]:
         # The dashboard is what asks the metadata addresses. Without these three, Ray starts in half the time.
         for process in ("api_server", "monitor", "log_monitor"):
             stack.enter_context(patch(f"ray._private.node.Node.start_{process}"))
-        folder = stack.enter_context(_short_temporary_folder())
+        folder = stack.enter_context(short_temporary_folder())
         stack.callback(_shut_down, set(psutil.Process().children(recursive=True)))
         _init(
             "local",
@@ -110,7 +110,7 @@ def _token() -> str:
     return secrets.token_hex(32)
 
 
-def _short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
+def short_temporary_folder() -> tempfile.TemporaryDirectory[str]:
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
     short = parent if len(parent) <= LONGEST_TEMPORARY_PATH else "/tmp"
     return tempfile.TemporaryDirectory(prefix="cad", dir=short, ignore_cleanup_errors=True)
