@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from cad_avqa.models.inputs import Inputs
 from cad_avqa.models.network import Network
-from cad_avqa.training.task import Objective
+from cad_avqa.training.objective import Objective
 
 UNKNOWN = -1
 """The label of an answer outside the list. No prediction can match it."""

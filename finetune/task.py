@@ -21,9 +21,10 @@ from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
 from cad_avqa.training import statistics
 from cad_avqa.training.batches import StreamBuilder, embed
+from cad_avqa.training.objective import Objective
 from cad_avqa.training.order import Order
 from cad_avqa.training.run import Data, Run
-from cad_avqa.training.task import Objective, Task
+from cad_avqa.training.task import Task
 from finetune.datasets import Question, load_dataset
 from finetune.media import MISSING, locate
 from finetune.objective import UNKNOWN, Answering, Batch

@@ -10,7 +10,7 @@ from cad_avqa import draws
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.network import Aligner
 from cad_avqa.models.settings import MAX_CUES
-from cad_avqa.training.task import Objective
+from cad_avqa.training.objective import Objective
 from pretrain.pairs import Pairs
 from pretrain.stitching import CLIP_CUES, CLIPS
 

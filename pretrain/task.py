@@ -15,9 +15,10 @@ from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
 from cad_avqa.training import statistics
 from cad_avqa.training.batches import embed
+from cad_avqa.training.objective import Objective
 from cad_avqa.training.order import Order
 from cad_avqa.training.run import Data
-from cad_avqa.training.task import Objective, Task
+from cad_avqa.training.task import Task
 from pretrain.held_out import hold_out, skipping
 from pretrain.objective import Batch, Literal, Timeline
 from pretrain.pairs import sample_pairs

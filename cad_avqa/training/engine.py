@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from cad_avqa.training.loader import Pass
+from cad_avqa.training.objective import Objective
 from cad_avqa.training.ranks import Ranks
 from cad_avqa.training.settings import Precision, TrainingSettings
-from cad_avqa.training.task import Objective
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 

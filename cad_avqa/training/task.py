@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-from torch import Tensor, nn
 
 from cad_avqa import draws
 from cad_avqa.encoders.words import load_words
@@ -12,21 +11,12 @@ from cad_avqa.models.network import Network, network_named
 from cad_avqa.models.settings import Sizes
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
+from cad_avqa.training.objective import Objective
 from cad_avqa.training.run import Data, Run
 from cad_avqa.training.settings import TrainingSettings
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
 Pinned = TypeVar("Pinned", bound=Data)
-
-
-class Objective(nn.Module):
-    """A network and its loss."""
-
-    network: Network
-
-    def forward(self, batch: Any) -> dict[str, Tensor]:
-        """`loss` and other figures, each [B]. A figure named `weight` says how much each sample counts."""
-        raise NotImplementedError
 
 
 class Task(ABC, Generic[Settings, Pinned]):

@@ -1,0 +1,51 @@
+"""`python -m benchmarks [CASE ...] [--json]`. Uses argparse, so that the step cases need torch alone."""
+
+import argparse
+import importlib
+import json
+import os
+import pkgutil
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import cases
+from benchmarks.contest import Result
+
+
+def describe(result: Result) -> str:
+    verdict = f"target {result.target:g}×, {'met' if result.ratio >= result.target else 'MISSED'}"
+    lines = [f"{result.name}: {result.ratio:.2f}×" + (f" ({verdict})" if result.target else "")]
+    lines += [
+        f"    {one.label:<28}{one.median:9.3f} s  ({one.lowest:.3f} to {one.highest:.3f})  {one.peak_bytes / 1e9:.2f} GB"
+        for one in result.timings
+    ]
+    return "\n".join([*lines, *[f"    {result.note}"] * bool(result.note)])
+
+
+def main() -> None:
+    known = [module.name for module in pkgutil.iter_modules(cases.__path__)]
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description="Time each case beside its baseline."
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(known)} (default: all)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(known):
+        parser.error(f"no case {min(unknown)}; choose from {', '.join(known)}")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as `cad` sets it; the baselines gain as much
+
+    results, out = [], sys.stdout
+    for name in options.cases or known:
+        with tempfile.TemporaryDirectory(prefix="cad-bench-") as scratch, redirect_stdout(sys.stderr):
+            for result in importlib.import_module(f"{cases.__name__}.{name}").results(Path(scratch)):
+                print(describe(result), file=sys.stderr if options.json else out, flush=True)
+                results.append(asdict(result))
+    if options.json:
+        print(json.dumps({"results": results}))
+
+
+if __name__ == "__main__":
+    main()

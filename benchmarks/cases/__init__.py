@@ -1,0 +1,1 @@
+"""One file for each case. Its `results(scratch)` yields the results, given an empty folder."""

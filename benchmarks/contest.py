@@ -1,0 +1,92 @@
+"""Timing our code beside a baseline: in turns, on the same inputs, with their outputs compared."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Side = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Timing:
+    label: str
+    median: float
+    """Seconds."""
+    lowest: float
+    highest: float
+    peak_bytes: int
+    """Of this process and all below it."""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    ratio: float
+    """Higher is better."""
+    target: float
+    """The least that will do; 0 for a figure that is only reported."""
+    timings: tuple[Timing, ...] = ()
+    note: str = ""
+
+
+def contest(
+    name: str,
+    target: float,
+    ours: Side,
+    baselines: Mapping[str, Side],
+    agree: Callable[[Any, Any], object],
+    rounds: int = 5,
+    note: str = "",
+) -> Result:
+    """Our speed over the fastest baseline's. `agree` raises unless two outputs show the same work."""
+    timings, outputs = take_turns({"ours": ours, **baselines}, rounds)
+    for output in outputs[1:]:
+        agree(outputs[0], output)
+    return Result(name, min(one.median for one in timings[1:]) / timings[0].median, target, timings, note)
+
+
+def take_turns(sides: Mapping[str, Side], rounds: int) -> tuple[tuple[Timing, ...], list[Any]]:
+    """An untimed first round warms caches, and gives each side's output and peak memory."""
+    outputs, peaks = zip(*map(with_peak_memory, sides.values()), strict=True)
+    seconds = [[seconds_for(side) for side in sides.values()] for _ in range(rounds)]
+    timings = (
+        Timing(label, statistics.median(times), min(times), max(times), peak)
+        for label, times, peak in zip(sides, zip(*seconds, strict=True), peaks, strict=True)
+    )
+    return tuple(timings), list(outputs)
+
+
+def seconds_for(side: Side) -> float:
+    started = time.perf_counter()
+    side()
+    return time.perf_counter() - started
+
+
+def with_peak_memory(side: Side, every: float = 0.05) -> tuple[Any, int]:
+    done, samples = threading.Event(), [_memory("self")]
+
+    def watch() -> None:
+        while not done.wait(every):
+            samples.append(_memory("self"))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        return side(), max(samples)
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _memory(pid: str) -> int:
+    """Proportional set size, which counts a shared library once. From /proc, so that torch alone is needed."""
+    with suppress(OSError, IndexError):  # it has just ended
+        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("\nPss:")[1].split()[0]) * 1024
+        lists = Path(f"/proc/{pid}/task").glob("*/children")
+        return own + sum(_memory(child) for file in lists for child in file.read_text().split())
+    return 0
