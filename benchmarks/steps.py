@@ -14,8 +14,9 @@ from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.network import Aligner, network_named
 from cad_avqa.models.settings import AS_PUBLISHED, MAX_CUES, Architecture, Sizes
 from finetune import objective as answering
+from pretrain import CLIPS
 from pretrain import objective as alignment
-from pretrain.pairs import CLIPS, sample_pairs
+from pretrain.pairs import sample_pairs
 
 BATCH, WORDS, PAIRS = 64, 14, 16
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

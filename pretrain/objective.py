@@ -11,8 +11,8 @@ from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.network import Aligner
 from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.training.objective import Objective
+from pretrain import CLIP_CUES, CLIPS
 from pretrain.pairs import Pairs
-from pretrain.stitching import CLIP_CUES, CLIPS
 
 
 class Batch(NamedTuple):

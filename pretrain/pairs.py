@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cad_avqa import draws
-from pretrain.stitching import CLIP_CUES
+from pretrain import CLIP_CUES
 
 
 class Pairs(NamedTuple):

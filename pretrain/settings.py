@@ -6,9 +6,6 @@ from typing import Literal
 from cad_avqa.errors import UserError
 from cad_avqa.training.settings import TrainingSettings, require_at_least
 
-CLIPS = 6
-"""In each stitched video."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(TrainingSettings):

@@ -10,9 +10,7 @@ from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.shards.clip import Clip
 from cad_avqa.shards.manifest import Layout
 from cad_avqa.training.batches import StreamBuilder
-from pretrain.settings import CLIPS
-
-CLIP_CUES = MAX_CUES // CLIPS
+from pretrain import CLIP_CUES, CLIPS
 
 
 def stitch(

@@ -19,11 +19,12 @@ from cad_avqa.training.objective import Objective
 from cad_avqa.training.order import Order
 from cad_avqa.training.run import Data
 from cad_avqa.training.task import Task
+from pretrain import CLIPS
 from pretrain.held_out import hold_out, skipping
 from pretrain.objective import Batch, Literal, Timeline
 from pretrain.pairs import sample_pairs
 from pretrain.settings import PretrainSettings
-from pretrain.stitching import CLIPS, stitch
+from pretrain.stitching import stitch
 
 NO_CLIP = -1
 
