@@ -5,6 +5,7 @@ from typing import Literal
 
 from cad_avqa.errors import UserError
 from cad_avqa.training.settings import TrainingSettings, require_at_least
+from pretrain import CLIPS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,8 @@ from pretrain.pairs import sample_pairs
 from pretrain.settings import PretrainSettings
 from pretrain.stitching import stitch
 
-NO_CLIP = -1
+FEWEST_HELD_OUT_VIDEOS = 64
+"""A few held-out clips are stitched over and over, so that their scores do not hang on the draw of pairs."""
 
 
 class Pretraining(Task[PretrainSettings, Data]):
@@ -38,7 +39,8 @@ class Pretraining(Task[PretrainSettings, Data]):
     def __init__(self, settings: PretrainSettings, data: Data) -> None:
         super().__init__(settings, data)
         self.held_out = hold_out(self.shards.column("source_hash").to_numpy(), settings.held_out_share)
-        self.held_out_size = math.ceil(len(self.held_out) / CLIPS)
+        videos = math.ceil(len(self.held_out) / CLIPS)
+        self.held_out_size = max(videos, FEWEST_HELD_OUT_VIDEOS) if videos else 0
         starts = self.shards.starts
         self.order = Order(np.diff(starts - self.held_out.searchsorted(starts)), settings.seed)
         self.steps_per_epoch = self.order.count / (CLIPS * settings.batch_size)
@@ -68,7 +70,7 @@ class Pretraining(Task[PretrainSettings, Data]):
     def clips_of(self, step: int, positions: np.ndarray) -> np.ndarray:
         """[B, 6]: the clips of each stitched video."""
         videos = step * self.settings.batch_size + positions
-        return skipping(self.held_out, self.order.at(CLIPS * videos[:, None] + np.arange(CLIPS)))
+        return skipping(self.held_out, self.order.at(_slots(videos)))
 
     def batch(self, step: int, positions: np.ndarray) -> Batch:
         return self._batch(
@@ -77,10 +79,8 @@ class Pretraining(Task[PretrainSettings, Data]):
 
     def held_out_batch(self, positions: np.ndarray) -> Batch:
         """The same videos and pairs under every seed, with all cues shown."""
-        key = draws.derive(draws.root(0), "held out")
-        clips = np.full(self.held_out_size * CLIPS, NO_CLIP)
-        clips[: len(self.held_out)] = self.held_out[draws.permutation(key, len(self.held_out))]
-        return self._batch(clips.reshape(-1, CLIPS)[positions], draws.derive(key, "keys", positions), 0)
+        clips = self.held_out[Order([len(self.held_out)], seed=0).at(_slots(positions))]
+        return self._batch(clips, draws.derive(draws.root(0), "held out", positions), hidden_share=0)
 
     def _batch(self, numbers: np.ndarray, keys: np.ndarray, hidden_share: float) -> Batch:
         settings, videos = self.settings, [self._read(row) for row in numbers.tolist()]
@@ -95,6 +95,10 @@ class Pretraining(Task[PretrainSettings, Data]):
     def _read(self, numbers: list[int]) -> list[Clip | None]:
         """A video that spans two epochs can meet a clip again, which would give its seconds two labels."""
         return [
-            None if number in (NO_CLIP, *numbers[:slot]) else self.shards[number]
-            for slot, number in enumerate(numbers)
+            None if number in numbers[:slot] else self.shards[number] for slot, number in enumerate(numbers)
         ]
+
+
+def _slots(videos: np.ndarray) -> np.ndarray:
+    """[B, 6]: where each video's clips stand in the sample order."""
+    return CLIPS * videos[:, None] + np.arange(CLIPS)
