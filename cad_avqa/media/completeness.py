@@ -11,7 +11,10 @@ from cad_avqa.media.window import Window
 
 TAIL = 2**17
 """Bytes in which the last Ogg page or MPEG packet must start."""
-DURATION_SLACK = {"matroska": 1.0, "flv": 1.0, "mxf": 0.25, "rm": 1.0, "flac": 0.02, "wv": 0.02, "tta": 0.02}
+DURATION_SLACK = dict.fromkeys(["asf", "avi", "flv", "matroska", "mxf", "rm"], 1.0) | {
+    "flac": 0.02,
+    "wv": 0.02,
+}
 """Formats whose header states the duration, and by how many seconds a whole file may fall short of it."""
 
 
@@ -35,6 +38,8 @@ def check_duration(demuxer: Demuxer, end: float) -> None:
     ]
     if len(timed) > len(demuxer.streams) or demuxer.format not in DURATION_SLACK:
         return  # the stated duration may be that of another stream, or an estimate
+    if demuxer.format == "avi" and _is_unknown(_number(demuxer.window.at(4, 4), "little")):
+        return
     stated = (container.duration or 0) / 1e6
     if max(end, 0) < stated - DURATION_SLACK[demuxer.format]:
         raise MediaError(f"cut short: it holds {max(end, 0):.1f} of its {stated:.1f} s; fetch it again")
@@ -44,12 +49,28 @@ def _number(data: bytes, order: Literal["big", "little"] = "big") -> int:
     return int.from_bytes(data, order)
 
 
+def _is_unknown(size: int) -> bool:
+    """What programs put for a size when they write to a pipe."""
+    return size == 2**32 - 1 or 2**31 - 2**13 <= size <= 2**31 + 2**6
+
+
+def _boxes(file: Window) -> bool:
+    """MP4 and its kin are boxes of stated size. Some cameras append data that is no box."""
+    position = 0
+    while len(header := file.at(position, 16)) >= 8:
+        size = _number(header[8:]) if _number(header[:4]) == 1 else _number(header[:4])
+        if position + size > file.size or size < 8:
+            return size >= 8 and header[4:8] in (b"moov", b"moof", b"mdat")
+        position += size
+    return False
+
+
 def _riff(file: Window) -> bool:
     """AVI, WAV and AIFF are chunks of stated size. An AVI over 1 GB has several."""
     position = 0
     while (header := file.at(position, 8))[:4] in (b"RIFF", b"FORM"):
         size = _number(header[4:], "little" if header[:4] == b"RIFF" else "big")
-        if size == 2**32 - 1 or 2**31 - 2**13 <= size <= 2**31 + 2**6:  # written to a pipe: size unknown
+        if _is_unknown(size):
             return False
         position += 8 + size
     return position - 8 > file.size  # some writers count the header twice
@@ -108,14 +129,30 @@ def _program_stream(file: Window) -> bool:
     position = tail.find(b"\0\0\1", position + 12)
     while 0 <= position < len(tail) - 5 and tail.startswith(b"\0\0\1", position):
         position += 6 + _number(tail[position + 4 : position + 6])
-    return not 0 <= position <= len(tail)
+    return not 0 <= position <= len(tail) or (0 < len(tail) - position < 6 and tail[-4:] != b"\0\0\1\xb9")
+
+
+def _nut(file: Window) -> bool:
+    """The file ends with the size of its index."""
+    return file.at(file.size - _number(file.at(file.size - 12, 8)), 2) != b"NX"
+
+
+def _after_id3(file: Window) -> int:
+    tag = file.at(0, 10)
+    return 10 + sum(byte << 7 * n for n, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0
+
+
+def _adts(file: Window) -> bool:
+    """Each frame of bare AAC states its size."""
+    position = _after_id3(file)
+    while (header := file.at(position, 6))[:1] == b"\xff":
+        position += max(_number(header[3:]) >> 5 & 0x1FFF, 7)
+    return position > file.size
 
 
 def _mp3(file: Window) -> bool:
-    """Most encoders state the stream's size in a Xing frame, which follows the ID3 tag."""
-    tag = file.at(0, 10)
-    start = 10 + sum(byte << 7 * n for n, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0
-    frame = file.at(start, 64)
+    """Most encoders state the stream's size in a first frame, named Xing or Info."""
+    frame = file.at(_after_id3(file), 64)
     xing = max(frame.find(b"Xing"), frame.find(b"Info"))
     has_counts = xing >= 0 and _number(frame[xing + 4 : xing + 8]) & 3 == 3
     # Encoders differ on whether the size includes the tag.
@@ -123,14 +160,17 @@ def _mp3(file: Window) -> bool:
 
 
 _IS_CUT: dict[str, Callable[[Window], bool]] = {
+    "aac": _adts,
     "aiff": _riff,
     "asf": _asf,
     "avi": _riff,
     "flv": _flv,
     "matroska": _matroska,
+    "mov": _boxes,
     "mp3": _mp3,
     "mpeg": _program_stream,
     "mpegts": _transport_stream,
+    "nut": _nut,
     "ogg": _ogg,
     "wav": _riff,
 }

@@ -53,7 +53,7 @@ class Demuxer:
         self._open()
         self.format = self.container.format.name.split(",")[0]
         chosen = self.picture, self.sound
-        self.zero = origin(*(_start(stream) for stream in chosen)) + media.start
+        self.zero = origin(*(start_of(stream) for stream in chosen)) + media.start
         """The file's own time at the start of the clip."""
 
     def _open(self) -> None:
@@ -151,7 +151,7 @@ def _is_default(stream: Stream) -> bool:
     return Disposition.default in stream.disposition
 
 
-def _start(stream: Stream | None) -> float | None:
+def start_of(stream: Stream | None) -> float | None:
     if stream is None or stream.start_time is None or stream.time_base is None:
         return None
     return float(stream.start_time * stream.time_base)

@@ -38,6 +38,10 @@ class Orientation:
         down, across = (b, c) if transposed else (d, a)
         return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
 
+    @property
+    def mirrored(self) -> bool:
+        return (self.down == self.across) == self.transposed
+
     def render(self, frame: av.VideoFrame, size: Size, scaler: VideoReformatter) -> np.ndarray:
         height, width = size[::-1] if self.transposed else size
         image = scaler.reformat(
@@ -87,18 +91,18 @@ def _decode(
     codec, tick = demuxer.picture.codec_context, float(demuxer.picture.time_base or 0)
     # Leaving out frames that no other refers to changes no pixel of the rest. HEVC marks such frames
     # only within a temporal layer, and an interlaced frame may be two packets.
-    may_skip = reel.stamped and codec.name == "h264" and codec.field_order in PROGRESSIVE
+    may_skip = reel.lag is None and codec.name == "h264" and codec.field_order in PROGRESSIVE
     waiting: deque[float] = deque()  # times of the packets whose frames have not come out
     while True:
         if timed and may_skip:
             codec.skip_frame = "DEFAULT" if timed.shown in wanted else "NONREF"
-        if timed and not reel.stamped:
-            waiting.append(timed.decoded)
+        if timed and reel.lag is not None:
+            waiting.append(timed.decoded + reel.lag)
             while len(waiting) > codec.reorder_depth + 1:
                 waiting.popleft()
         if timed is None or timed.packet.size:
             for frame in codec.decode(timed and timed.packet):
-                if reel.stamped and frame.pts is not None:
+                if reel.lag is None and frame.pts is not None:
                     yield frame.pts * tick - demuxer.zero, frame
                 elif waiting:
                     yield waiting.popleft(), frame
@@ -108,7 +112,7 @@ def _decode(
 
 
 def _time(timed: Timed, reel: Reel) -> float | None:
-    return timed.shown if reel.stamped else timed.decoded
+    return timed.shown if reel.lag is None else timed.decoded + reel.lag
 
 
 def _damaged(time: float) -> MediaError:

@@ -1,10 +1,13 @@
 """Decoding the chosen frames with decord, for files on whose clock it agrees with FFmpeg's own."""
 
 from collections.abc import Iterator, Sequence
+from math import inf
+from typing import Any
 
 import numpy as np
 
-from cad_avqa.media.demux import Demuxer
+from cad_avqa.media.demux import Demuxer, start_of
+from cad_avqa.media.picture import Orientation
 from cad_avqa.media.timeline import ROUNDING, Reel, Shot
 from cad_avqa.media.types import MediaError
 
@@ -16,31 +19,43 @@ def pictures(demuxer: Demuxer, reel: Reel, shots: Sequence[Shot]) -> Iterator[np
     """One upright RGB image for each shot."""
     import decord
 
-    if demuxer.format not in FORMATS:
-        raise _refused(f"cannot keep time in the {demuxer.format} format")
+    _check_supported(demuxer)
     try:
-        readers = {size: _reader(demuxer, *size) for size in {shot.size for shot in shots}}
+        readers = {}
+        for height, width in {shot.size for shot in shots}:
+            demuxer.window.seek(0)
+            source = demuxer.media.path if demuxer.media.size is None else demuxer.window
+            readers[height, width] = decord.VideoReader(source, width=width, height=height, num_threads=1)
         numbers = _frame_numbers(demuxer, readers[shots[0].size], shots)
         for shot, number in zip(shots, numbers, strict=True):
             demuxer.pulse()
-            yield readers[shot.size][number].asnumpy()
-    except (decord.DECORDError, decord._ffi.base.DECORDLimitReachedError, RuntimeError):
+            height, width = shot.size
+            rows = readers[shot.size][number].asnumpy().reshape(height, -1)  # decord may leave them padded
+            yield rows[:, : 3 * width].reshape(height, width, 3)
+    except (decord.DECORDError, decord.DECORDLimitReachedError, RuntimeError):
         raise _refused("cannot decode this file") from None
 
 
-def _reader(demuxer: Demuxer, height: int, width: int) -> "decord.VideoReader":  # type: ignore[name-defined]  # noqa: F821
-    import decord
+def _check_supported(demuxer: Demuxer) -> None:
+    container = demuxer.container
+    if demuxer.format not in FORMATS or len(container.streams.video) > 1:
+        raise _refused("keeps time only in MP4, Matroska and AVI files with one picture stream")
+    keyframe, first = -inf, None
+    for packet in container.demux(video=0):
+        if packet.pts is not None:
+            keyframe = packet.pts if packet.is_keyframe else keyframe
+            if packet.is_discard or packet.pts < keyframe:
+                raise _refused("miscounts frames that are hidden, or that lead their keyframe")
+        first = first or next(iter(packet.decode()), None)
+        demuxer.pulse()
+    if first is None or Orientation.of(first).mirrored:
+        raise _refused("would not show this picture as a player does")
 
-    demuxer.window.seek(0)
-    source = demuxer.media.path if demuxer.media.size is None else demuxer.window
-    return decord.VideoReader(source, width=width, height=height, num_threads=1)
 
-
-def _frame_numbers(demuxer: Demuxer, reader: "decord.VideoReader", shots: Sequence[Shot]) -> list[int]:  # type: ignore[name-defined]  # noqa: F821
-    stream = demuxer.picture
-    start = float((stream.start_time or 0) * stream.time_base) - demuxer.zero
-    times = reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(float) + start
-    wanted = np.array([shot.time for shot in shots])
+def _frame_numbers(demuxer: Demuxer, reader: Any, shots: Sequence[Shot]) -> list[int]:
+    """decord counts time from the start of the picture, and must have a frame at each time that we chose."""
+    times = reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(float)
+    wanted = np.array([shot.time for shot in shots]) + demuxer.zero - (start_of(demuxer.picture) or 0)
     numbers = np.searchsorted(times, wanted - ROUNDING).clip(max=len(times) - 1)
     if np.abs(times[numbers] - wanted).max() > ROUNDING:
         raise _refused("would put this file's frames at the wrong times")

@@ -30,8 +30,10 @@ class _Frames:
     def reel(self, stamped: bool) -> Reel | None:
         shown, decoded, durations, *flags = np.reshape(self._rows, (-1, 6)).T
         key, filled, hidden = np.array(flags, bool)
-        stamped = stamped and not np.isnan(shown).any()
-        times = shown if stamped else decoded
+        lag = None
+        if not stamped or np.isnan(shown).any():
+            lag = float(np.nansum((shown - decoded)[:1])) if stamped else 0.0
+        times = shown if lag is None else decoded + lag
         keyframes = np.sort(times[key] if key.any() else times[:1])
         # Nothing can be decoded before the first keyframe, and an empty packet repeats the frame before it.
         seen = ~hidden & (times >= keyframes.min(initial=inf))
@@ -40,7 +42,7 @@ class _Frames:
             return None
         last = np.where(seen, times, -inf).argmax()
         usual = np.median(np.diff(frames)) if len(frames) > 1 else 0
-        return Reel(frames, keyframes, float(times[last] + max(durations[last], usual)), stamped)
+        return Reel(frames, keyframes, float(times[last] + max(durations[last], usual)), lag)
 
 
 def survey(demuxer: Demuxer) -> Timeline:

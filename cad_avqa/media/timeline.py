@@ -56,8 +56,8 @@ class Reel:
     """Ascending."""
     keyframes: np.ndarray
     end: float
-    stamped: bool
-    """Whether each packet says when it is shown. If not, the times are those of decoding."""
+    lag: float | None
+    """None if every packet says when it is shown. Else frames are shown this long after their turn to decode."""
 
     def showing(self, instant: float) -> float:
         """The time of the frame that is on the screen at an instant."""

@@ -31,6 +31,7 @@ COLUMNS = {
     "start": _timed("start", "begin", "from", "time start", "clip start"),
     "end": _timed("end", "stop", "to", "time end", "clip end"),
     "duration": _timed("duration", "length"),
+    "start in another unit": ["start ms", "start time ms", "start frame"],
     "span": ["segment", "clips", "start end"],
     "caption": ["text", "description"],
     "question": [],
@@ -41,10 +42,10 @@ Texts = pa.ChunkedArray
 
 
 def list_clips(place: Place, settings: InputSettings) -> Listing:
-    rows = read_table(place, COLUMNS, required=[], headerless=_name_cells)
+    rows = read_table(place, COLUMNS, required=[("video_id", "path")], headerless=_name_cells)
     given = set(rows.column_names)
-    if not given & {"video_id", "path"}:
-        raise UserError(f"{place} has no column for the video; name one id or path.")
+    if "start in another unit" in given and "start" not in given:
+        raise UserError(f"{place} counts frames or milliseconds; give columns start and end, in seconds.")
     if not given & {"start", "end", "span"}:
         say(f"{place} has no start and end columns, so each of its files is taken whole.")
         rows = rows.drop_columns(list(given & {"duration"}))

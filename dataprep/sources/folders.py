@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
 from cad_avqa.progress import say
+from cad_avqa.shards.manifest import MANIFEST
 from cad_avqa.storage import Place
 from dataprep.sources.files import File, below, file_table
 from dataprep.sources.items import Listing, item_table
@@ -23,6 +24,7 @@ COMPANIONS = {"json", "parquet", "txt"}
 
 def list_folder(root: Place, found: Iterable[File], with_notes: bool) -> Listing:
     tars: list[str] = []
+    ours: set[str] = set()  # folders of shards: people put --out inside --input
     strays: Counter[str] = Counter()
 
     def sort_out() -> Iterator[File]:
@@ -32,6 +34,8 @@ def list_folder(root: Place, found: Iterable[File], with_notes: bool) -> Listing
                 yield file
             elif suffix == "tar":
                 tars.append(file.name)
+            elif file.name.endswith(MANIFEST) and b'"format_version"' in (root / file.name).read_bytes():
+                ours.add(file.name.rpartition("/")[0])
             elif suffix not in COMPANIONS:
                 strays[suffix] += 1
 
@@ -39,6 +43,7 @@ def list_folder(root: Place, found: Iterable[File], with_notes: bool) -> Listing
     notes = notes_beside(root, files["id"]) if with_notes else {}
     tables = [item_table(id=files["id"], path=below(root, files["name"]), bytes=files["bytes"], **notes)]
     failed = 0
+    tars = [name for name in tars if name.rpartition("/")[0] not in ours]
     with ThreadPoolExecutor(READERS) as pool:
         listed = pool.map(list_tar, [root / name for name in tars])
         for name, (keys, failures) in zip(tars, listed, strict=True):

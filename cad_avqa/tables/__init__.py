@@ -1,0 +1,60 @@
+"""Users' tables as they really save them. Every value stays text, so `NA`, `007` and `no` survive."""
+
+import csv
+import zipfile
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import fs
+
+from cad_avqa.errors import UserError
+from cad_avqa.storage import Place
+from cad_avqa.tables.header import Headerless, Request
+from cad_avqa.tables.separated import read_separated
+from cad_avqa.tables.typed import read_excel, read_json, read_parquet
+
+_READERS = (
+    dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt"], read_separated)
+    | dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json)
+    | dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_excel)
+    | dict.fromkeys([".parquet", ".pq"], read_parquet)
+)
+
+
+def is_table(name: str) -> bool:
+    return _suffix(name) in _READERS
+
+
+def read_table(
+    path: str | Path | Place,
+    columns: Mapping[str, Sequence[str]],
+    required: Sequence[str | tuple[str, ...]],
+    headerless: Headerless | None = None,
+) -> pa.Table:
+    """Those of `columns` (a name, then its other spellings) that the table has, as trimmed text.
+
+    Of a tuple in `required`, one will do. Empty rows are left out, and a column `row` numbers the rest as a
+    spreadsheet would.
+    """
+    place = Place.of(path)
+    if place.info().type != fs.FileType.File:
+        raise UserError(f"{place} is not a file; check the path.")
+    reader = _READERS.get(_suffix(place.url), read_separated)
+    choices = [(name,) if isinstance(name, str) else name for name in required]
+    try:
+        table = reader(Request(place, columns, choices, headerless))
+    except UserError:
+        raise
+    except (ValueError, OSError, csv.Error, zipfile.BadZipFile, pa.ArrowNotImplementedError) as error:
+        cause = str(error).partition("\n")[0][:160]
+        raise UserError(f"{place} cannot be read ({cause}); save it again as UTF-8 CSV.") from None
+    values = {name: pc.utf8_trim_whitespace(table[name].fill_null("")) for name in table.column_names[1:]}
+    filled = reduce(pc.or_, (pc.not_equal(column, "") for column in values.values()))
+    return pa.table(values | {"row": table["row"]}).filter(filled)
+
+
+def _suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
