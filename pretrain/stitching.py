@@ -1,6 +1,7 @@
 """Six clips of ten seconds become one timeline of 60 cues."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +14,26 @@ from cad_avqa.training.batches import StreamBuilder
 from pretrain import CLIP_CUES, CLIPS
 
 
-def stitch(
-    videos: Sequence[Sequence[Clip | None]], keys: np.ndarray, layout: Layout
-) -> tuple[Stream, Stream]:
-    """Sound and picture for each row of clips. A short or absent clip is masked; a long one gives a random part."""
+class Stitched(NamedTuple):
+    audio: Stream
+    visual: Stream
+    questions: list[str]
+    """Six for each video."""
+
+
+def stitch(read: Callable[[int], Clip], videos: np.ndarray, keys: np.ndarray, layout: Layout) -> Stitched:
+    """Join the clips whose numbers are in `videos` [B, 6]. A short one is masked; a long one gives a random part."""
     audio, visual = (StreamBuilder(name, layout, len(videos), MAX_CUES) for name in ("audio", "visual"))
-    shifts = draws.uniform(draws.derive(keys[:, None], "shift", np.arange(CLIPS)))
-    for video, clips in enumerate(videos):
-        for slot, clip in enumerate(clips):
-            if clip:
-                first = int(shifts[video, slot] * (max(clip.cues - CLIP_CUES, 0) + 1))
-                cues = slice(first, first + CLIP_CUES)
-                audio.put(video, slot * CLIP_CUES, clip.audio, cues)
-                visual.put(video, slot * CLIP_CUES, clip.visual, cues)
-    return audio.finish(), visual.finish()
+    shifts = draws.uniform(draws.derive(keys[:, None], "shift", np.arange(CLIPS))).tolist()
+    questions = [""] * videos.size
+    for video, numbers in enumerate(videos.tolist()):
+        for slot, number in enumerate(numbers):
+            if number in numbers[:slot]:
+                continue  # a video that spans two epochs met a clip again, which would give its seconds two labels
+            clip = read(number)  # one at a time, so that it is copied while it is still in the CPU's cache
+            first = int(shifts[video][slot] * (max(clip.cues - CLIP_CUES, 0) + 1))
+            cues = slice(first, first + CLIP_CUES)
+            audio.put(video, slot * CLIP_CUES, clip.audio, cues)
+            visual.put(video, slot * CLIP_CUES, clip.visual, cues)
+            questions[video * CLIPS + slot] = clip.question
+    return Stitched(audio.finish(), visual.finish(), questions)

@@ -9,7 +9,6 @@ from cad_avqa import draws
 from cad_avqa.errors import UserError
 from cad_avqa.models.inputs import Inputs
 from cad_avqa.models.network import Aligner, network_named
-from cad_avqa.shards.clip import Clip
 from cad_avqa.shards.manifest import read_manifest
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
@@ -82,21 +81,13 @@ class Pretraining(Task[PretrainSettings, Data]):
         clips = self.held_out[Order([len(self.held_out)], seed=0).at(_slots(positions))]
         return self._batch(clips, draws.derive(draws.root(0), "held out", positions), hidden_share=0)
 
-    def _batch(self, numbers: np.ndarray, keys: np.ndarray, hidden_share: float) -> Batch:
-        settings, videos = self.settings, [self._read(row) for row in numbers.tolist()]
-        audio, visual = stitch(videos, keys, self.shards.manifest.layout)
+    def _batch(self, videos: np.ndarray, keys: np.ndarray, hidden_share: float) -> Batch:
+        settings, shards = self.settings, self.shards
+        audio, visual, questions = stitch(shards.__getitem__, videos, keys, shards.manifest.layout)
         usable = (audio.mask & visual.mask).numpy()
         pairs = sample_pairs(usable, keys, settings.pairs, settings.positive_share, hidden_share)
-        questions = [
-            clip.question if clip and settings.questions else "" for clips in videos for clip in clips
-        ]
-        return Batch(Inputs(*embed(self.words, questions), audio, visual, torch.from_numpy(keys)), pairs)
-
-    def _read(self, numbers: list[int]) -> list[Clip | None]:
-        """A video that spans two epochs can meet a clip again, which would give its seconds two labels."""
-        return [
-            None if number in numbers[:slot] else self.shards[number] for slot, number in enumerate(numbers)
-        ]
+        words, mask = embed(self.words, questions if settings.questions else [""] * len(questions))
+        return Batch(Inputs(words, mask, audio, visual, torch.from_numpy(keys)), pairs)
 
 
 def _slots(videos: np.ndarray) -> np.ndarray:

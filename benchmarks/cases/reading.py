@@ -1,0 +1,102 @@
+"""One shuffled epoch of `standard` clips into batches of 384, on one core, against webdataset and litdata."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import litdata
+import numpy as np
+import torch
+import webdataset
+from litdata.streaming import Cache
+from torch import Tensor
+
+from benchmarks.contest import Result, Side, contest
+from benchmarks.made_shards import LAYOUT, make_shards
+from cad_avqa.shards.reader import Shards
+from cad_avqa.storage import Place
+from cad_avqa.training.order import Order
+from pretrain import CLIPS
+from pretrain.stitching import stitch
+
+SHARDS, BATCH = 15, 64 * CLIPS
+
+Batches = Iterable[tuple[Tensor, Tensor, Any]]
+"""Sound, picture and questions."""
+
+
+def ours(folder: Place) -> Batches:
+    shards = Shards(folder)
+    order = Order(np.diff(shards.starts), seed=0)
+    for first in range(0, len(shards), BATCH):
+        videos = order.at(np.arange(first, first + BATCH)).reshape(-1, CLIPS)
+        audio, visual, questions = stitch(shards.__getitem__, videos, np.arange(len(videos)), LAYOUT)
+        yield audio.features, visual.features, questions
+
+
+def with_webdataset(folder: Path) -> Batches:
+    samples = webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=100).shuffle(1000)
+    batches = samples.decode().to_tuple("audio.npy", "visual.npy", "json").batched(BATCH)
+    for audio, visual, about in batches:
+        yield torch.from_numpy(audio), torch.from_numpy(visual), [one["question"] for one in about]
+
+
+def with_litdata(folder: Path) -> Batches:
+    loader = litdata.StreamingDataLoader(
+        litdata.StreamingDataset(str(folder), shuffle=True), batch_size=BATCH
+    )
+    for batch in loader:
+        yield batch["audio"], batch["visual"], batch["question"]
+
+
+def to_litdata(shards: Shards, folder: Path) -> Path:
+    folder.mkdir()
+    cache = Cache(str(folder), chunk_bytes="64MB")  # the size that its docs advise
+    for number, clip in enumerate(shards):
+        assert clip.visual
+        audio, visual = torch.tensor(clip.audio.features), torch.tensor(clip.visual.features)
+        cache[number] = {"audio": audio, "visual": visual, "question": clip.question}
+    cache.done()
+    cache.merge()
+    return folder
+
+
+def epoch(batches: partial[Batches], cold: bool, scratch: Path) -> Side:
+    def read() -> list[tuple[float, float]]:
+        """Each clip's first sound value and last picture value, to show that the same clips came."""
+        for file in filter(Path.is_file, scratch.rglob("*")) if cold else ():
+            with file.open("rb") as stream:
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        marks: list[tuple[float, float]] = []
+        for audio, visual, questions in batches():
+            audio, visual = audio.view(len(questions), -1), visual.view(len(questions), -1)
+            marks += zip(audio[:, 0].tolist(), visual[:, -1].tolist(), strict=True)
+        return sorted(marks)
+
+    return read
+
+
+def results(scratch: Path) -> Iterator[Result]:
+    place = make_shards(scratch / "shards", SHARDS)
+    chunks = to_litdata(Shards(place), scratch / "litdata")
+    os.sync()
+    readers = (
+        partial(ours, place),
+        partial(with_webdataset, scratch / "shards"),
+        partial(with_litdata, chunks),
+    )
+    gigabytes = sum(shard.bytes for shard in Shards(place).shards) / 1e9
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for cache, target in {"warm": 2, "cold": 0}.items():
+            own, wds, lit = (epoch(reader, cache == "cold", scratch) for reader in readers)
+            baselines = {"webdataset": wds, "litdata": lit}
+            note = f"{gigabytes:.2f} GB; ours alone checks each sample's checksum"
+            yield contest(
+                f"shuffled reading, {cache} cache", target, own, baselines, np.testing.assert_equal, note=note
+            )
+    finally:
+        torch.set_num_threads(threads)
