@@ -7,8 +7,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from cad_avqa.progress import say
 from cad_avqa.training import stopping
@@ -27,6 +29,13 @@ def cad_command(words: Sequence[str]) -> list[str]:
 
 def launch(words: Sequence[str], ranks: int) -> int:
     """Run `cad WORDS` as each rank, and return the exit code of the first that failed."""
+    with started(cad_command(words), ranks) as processes:
+        return _supervise(processes)
+
+
+@contextmanager
+def started(command: Sequence[str], ranks: int, **streams: Any) -> Iterator[list[subprocess.Popen[bytes]]]:
+    """A process for each rank. Those that are left when the block ends are killed."""
     threads = str(max(1, len(os.sched_getaffinity(0)) // ranks))
     with tempfile.TemporaryDirectory(prefix="cad-ranks-") as folder:
         shared = {
@@ -39,15 +48,16 @@ def launch(words: Sequence[str], ranks: int) -> int:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, stopping.SIGNALS)
         processes = [
             subprocess.Popen(
-                cad_command(words),
+                command,
                 env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(ranks)},
                 stdin=subprocess.PIPE,
+                **streams,
             )
             for rank in range(ranks)
         ]
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
         try:
-            return _supervise(processes)
+            yield processes
         finally:
             for process in processes:
                 process.kill()

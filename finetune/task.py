@@ -14,16 +14,15 @@ from cad_avqa.encoders.settings import PRESETS, Encoders
 from cad_avqa.errors import UserError
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.network import network_named
-from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.progress import say
 from cad_avqa.shards.clip import Clip
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
 from cad_avqa.training import statistics
-from cad_avqa.training.batches import StreamBuilder, embed
+from cad_avqa.training.batches import embed, whole_clips
 from cad_avqa.training.objective import Objective
 from cad_avqa.training.order import Order
-from cad_avqa.training.run import Data, Run
+from cad_avqa.training.run import AnsweringData, Run
 from cad_avqa.training.task import Task
 from finetune.datasets import Question, load_dataset
 from finetune.media import MISSING, locate
@@ -41,10 +40,9 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QaData(Data):
+class QaData(AnsweringData):
     """The run keeps its questions, so a resume does not depend on the annotation files."""
 
-    answers: tuple[str, ...]
     train: tuple[Example, ...]
     val: tuple[Example, ...]
     drawn_split: str | None = None
@@ -81,11 +79,13 @@ class Finetuning(Task[FinetuneSettings, QaData]):
             say(
                 f"Leaving out {missing} training and validation questions whose media is not in {settings.shards}."
             )
+        prepared = media.manifest.settings if media else {}
         return QaData(
             encoders=encoders,
             layout=media.manifest.layout if media else None,
             shards=media.shards if media else (),
             answers=tuple(answers),
+            **{name: prepared[name] for name in ("precision", "decoder") if name in prepared},
             train=tuple(one for one in train if one.clip != MISSING and one.label != UNKNOWN),
             val=tuple(one for one in val if one.clip != MISSING),
             drawn_split=dataset.drawn_split(),
@@ -151,12 +151,7 @@ class Finetuning(Task[FinetuneSettings, QaData]):
 
     def _stream(self, name: str, clips: Sequence[Clip | None]) -> Stream:
         assert self.shards
-        longest = min(MAX_CUES, max(clip.cues if clip else 1 for clip in clips))
-        builder = StreamBuilder(name, self.shards.manifest.layout, len(clips), longest)
-        for sample, clip in enumerate(clips):
-            if clip:
-                builder.put(sample, 0, getattr(clip, name), evenly(clip.cues))
-        return builder.finish()
+        return whole_clips(name, self.shards.manifest.layout, clips)
 
 
 def examples(
@@ -173,11 +168,6 @@ def examples(
         Example(question.text, labels.get(question.answer, UNKNOWN), clip)
         for question, clip in zip(questions, clips, strict=True)
     ]
-
-
-def evenly(cues: int) -> slice | np.ndarray:
-    """All the cues of a short clip; of a long one, the middles of 60 equal parts."""
-    return slice(cues) if cues <= MAX_CUES else (2 * np.arange(MAX_CUES) + 1) * cues // (2 * MAX_CUES)
 
 
 def _encoders(settings: FinetuneSettings, shards: Shards | None) -> Encoders:

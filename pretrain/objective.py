@@ -30,13 +30,18 @@ class Alignment(Objective):
         super().__init__()
         self.network = network
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
+    def guess(self, batch: Batch) -> tuple[list[tuple[Tensor, Tensor]], dict[str, Tensor]]:
+        """`predict`, with each pair's question as the query."""
         inputs, pairs = batch
         assert inputs.audio and inputs.visual
         questions = self.network.question(inputs.words, inputs.word_mask).unflatten(0, (-1, CLIPS))
         query = functional.one_hot(pairs.clip, CLIPS).to(questions.dtype) @ questions  # [B, P, W]
-        heads, figures = self.predict(query, inputs.audio, inputs.visual, pairs, inputs.keys)
+        return self.predict(query, inputs.audio, inputs.visual, pairs, inputs.keys)
 
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        inputs, pairs = batch
+        assert inputs.audio and inputs.visual
+        heads, figures = self.guess(batch)
         usable = inputs.audio.mask & inputs.visual.mask
         clip_of = torch.arange(MAX_CUES, device=usable.device) // CLIP_CUES
         for number, (log_probability, label) in enumerate(heads, start=1):

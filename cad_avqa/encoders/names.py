@@ -75,12 +75,16 @@ def local_path(name: str) -> Path | None:
     )
 
 
+def model_files(folder: Path) -> list[Path]:
+    """Those of a folder's files that make up the model."""
+    return sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern)})
+
+
 def _digest(path: Path) -> str:
     if path.is_file():
         return _file_digest(path)
-    files = {file for pattern in _MODEL_FILES for file in path.glob(pattern)}
     return xxhash.xxh3_128_hexdigest(
-        "".join(file.name + _file_digest(file) for file in sorted(files)).encode()
+        "".join(file.name + _file_digest(file) for file in model_files(path)).encode()
     )
 
 

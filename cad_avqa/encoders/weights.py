@@ -57,6 +57,15 @@ def locate(name: str) -> Path:
     return _hub_folder(name)
 
 
+def is_cached(name: str) -> bool:
+    """Whether a hub model or a built-in one can be had without the network."""
+    if name in BUILT_IN:
+        return name not in PUBLISHED or cache_path(name).exists()
+    with suppress(OSError, ValueError):
+        return _snapshot(name, cached=True).exists()
+    return False
+
+
 def model_folder(name: str, kind: str) -> tuple[Path, dict[str, Any]]:
     """A model in the hub's layout, and its configuration. `kind` says what the caller needs it to be."""
     if name not in BUILT_IN:

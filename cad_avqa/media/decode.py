@@ -24,7 +24,9 @@ PICTURES = {"pyav": picture.pictures, "decord": picture_decord.pictures}
 
 def check_decoder(name: DecoderName) -> None:
     if name == "decord" and find_spec("decord") is None:
-        raise UserError("decord is not installed; run `pip install 'cad-avqa[decord]'`, or drop --decoder.")
+        raise UserError(
+            "decord is not installed; run `pip install 'cad-avqa[decord]'`, or use --decoder pyav."
+        )
 
 
 def decode(

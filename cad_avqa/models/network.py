@@ -5,10 +5,13 @@ import pkgutil
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from cad_avqa.errors import UserError
 from cad_avqa.models import networks
+from cad_avqa.models.calls import calls_to
+from cad_avqa.models.folded_attention import FoldedAttention
 from cad_avqa.models.inputs import Inputs, Standardise, Stream
 from cad_avqa.models.settings import Architecture, Sizes
 
@@ -43,6 +46,10 @@ class Network(nn.Module):
     def forward(self, inputs: Inputs) -> Answer:
         raise NotImplementedError
 
+    def attention(self, inputs: Inputs) -> dict[str, Tensor]:
+        """Where the question looks in each stream that it attends to: [B, T, S], summing to 1 for a sample."""
+        return {}
+
 
 class Aligner(Network):
     """A network that temporal alignment can pretrain. Its first attention is over sound, its second over picture."""
@@ -51,6 +58,14 @@ class Aligner(Network):
     """Words [B, L, word channels] and their mask → [B, W]."""
     attends: tuple[str, ...]
     """The stream under each attention."""
+
+    def attention(self, inputs: Inputs) -> dict[str, Tensor]:
+        with calls_to(layer for layer in self.modules() if isinstance(layer, FoldedAttention)) as calls:
+            self(inputs)
+        found: dict[str, list[Tensor]] = {name: [] for name in self.streams}
+        for name, call in zip((name for name in self.attends if name in found), calls, strict=True):
+            found[name].append(call.layer.weights(*call.args).mean(dim=(1, 2)))
+        return {name: torch.stack(weights).mean(dim=0) for name, weights in found.items()}
 
     def summarise(self, query: Tensor, audio: Stream, visual: Stream, keys: Tensor) -> list[Tensor]:
         """Queries [B, Q, W] → each attention's output, [B, Q, W]."""

@@ -9,8 +9,8 @@ from torch.utils.data import get_worker_info
 
 from cad_avqa.encoders.words import WordVectors
 from cad_avqa.models.inputs import Stream
-from cad_avqa.models.settings import MAX_WORDS
-from cad_avqa.shards.clip import Track
+from cad_avqa.models.settings import MAX_CUES, MAX_WORDS, Sizes
+from cad_avqa.shards.clip import Clip, Track
 from cad_avqa.shards.manifest import Layout
 
 
@@ -47,6 +47,26 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     # In a loader worker, build in shared memory, as torch's own collation does; handing over is then free.
     storage = torch.UntypedStorage._new_shared(int(np.prod(shape)) * dtype.itemsize)
     return torch.empty(0, dtype=dtype).set_(storage).view(shape)
+
+
+def evenly(cues: int, most: int = MAX_CUES) -> slice | np.ndarray:
+    """All the cues of a short clip; of a long one, the middles of `most` equal parts."""
+    return slice(cues) if cues <= most else (2 * np.arange(most) + 1) * cues // (2 * most)
+
+
+def whole_clips(name: str, layout: Layout, clips: Sequence[Clip | None], cues: int | None = None) -> Stream:
+    """One stream of a clip for each sample, padded or sampled to `cues`: by default the longest's, up to 60."""
+    cues = cues or min(MAX_CUES, max(clip.cues if clip else 1 for clip in clips))
+    builder = StreamBuilder(name, layout, len(clips), cues)
+    for sample, clip in enumerate(clips):
+        if clip:
+            builder.put(sample, 0, getattr(clip, name), evenly(clip.cues, cues))
+    return builder.finish()
+
+
+def sizes_of(words: WordVectors, layout: Layout | None, answers: int) -> Sizes:
+    features = (layout.audio_channels, layout.cells, layout.visual_channels) if layout else (0, 0, 0)
+    return Sizes(words.width, *features, answers)
 
 
 def embed(words: WordVectors, texts: Sequence[str]) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from cad_avqa.training.settings import Precision, TrainingSettings
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def _deepspeed(device: torch.device) -> Any:
+def import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type
     logging.disable(logging.WARNING)
     try:
@@ -59,7 +59,7 @@ class Engine:
                 "allgather_bucket_size": 2**24,
             },
         }
-        self.deepspeed = _deepspeed(ranks.device)
+        self.deepspeed = import_deepspeed(ranks.device)
         self.engine = self.deepspeed.initialize(model=objective, optimizer=self.adam, config=config)[0]
         if not settings.zero:
             self.adam.register_step_pre_hook(self._guard)

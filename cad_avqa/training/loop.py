@@ -82,6 +82,7 @@ class Loop:
             figures = _means(figures) | {
                 "learning_rate": self._rate(step),
                 "samples_per_second": self.task.batch_size(step) / seconds,
+                "step_seconds": seconds,
                 "data_wait_seconds": waited / self.ranks.size / len(pending),
                 "skipped_steps": self.position.skipped,
             }

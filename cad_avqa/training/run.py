@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from cad_avqa.encoders.settings import Encoders
+from cad_avqa.encoders.settings import Encoders, Precision
 from cad_avqa.errors import UserError
+from cad_avqa.media import DecoderName
 from cad_avqa.records import Record, check_version, from_plain, to_plain
 from cad_avqa.shards.manifest import Layout, Shard
 from cad_avqa.storage import replacing
@@ -25,6 +26,16 @@ class Data:
     encoders: Encoders
     layout: Layout | None = None
     shards: tuple[Shard, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnsweringData(Data):
+    """What a finetuning run pins so that it can answer about new media."""
+
+    answers: tuple[str, ...]
+    precision: Precision = "auto"
+    decoder: DecoderName = "pyav"
+    """As `cad prepare` had them."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,9 +8,9 @@ import numpy as np
 from cad_avqa import draws
 from cad_avqa.encoders.words import load_words
 from cad_avqa.models.network import Network, network_named
-from cad_avqa.models.settings import Sizes
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
+from cad_avqa.training.batches import sizes_of
 from cad_avqa.training.objective import Objective
 from cad_avqa.training.run import Data, Run
 from cad_avqa.training.settings import TrainingSettings
@@ -77,7 +77,5 @@ class Task(ABC, Generic[Settings, Pinned]):
         return draws.derive(draws.root(self.settings.seed), "sample", step, positions)
 
     def network(self, answers: int = 1) -> Network:
-        layout = self.data.layout
-        features = (layout.audio_channels, layout.cells, layout.visual_channels) if layout else (0, 0, 0)
-        sizes = Sizes(self.words.width, *features, answers)
+        sizes = sizes_of(self.words, self.data.layout, answers)
         return network_named(self.settings.model)(self.settings.network, sizes)

@@ -10,11 +10,12 @@ import pytest
 from cad_avqa.errors import UserError
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
+from cad_avqa.training.batches import evenly
 from cad_avqa.training.run import Run
 from cad_cli.main import main
 from finetune.evaluate import evaluate
 from finetune.settings import EvaluateSettings
-from finetune.task import Finetuning, evenly
+from finetune.task import Finetuning
 from tests.support.annotations import music_row, write_json, write_table
 from tests.support.runs import cad, losses
 from tests.support.shards import write_shards

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cad_avqa.errors import UserError
+from cad_avqa.models.calls import calls_to
 from cad_avqa.models.folded_attention import MASKED
 from cad_avqa.models.inputs import Inputs
 from cad_avqa.models.masks import extent, masked_mean
@@ -138,6 +139,19 @@ class MWAFM(Network):
         whole = Series(self.whole(audio.values, inputs.keys), audio.mask).mean()
         terms = [scale(query, audio, inputs.keys) + whole for scale in self.scales] or [whole]
         return Answer(self.classifier(self.norm(torch.stack(terms).sum(dim=0)) * query)[:, 0])
+
+    def attention(self, inputs: Inputs) -> dict[str, Tensor]:
+        assert inputs.audio
+        queried = [scale.queried for scale in self.scales] or [layer.to_audio for layer in self.hybrid]
+        with calls_to(one.attention for one in queried if isinstance(one, Attention)) as calls:
+            self(inputs)
+        if not calls:
+            return {}
+        weights = [call.layer(*call.args, attn_mask=call.kwargs["attn_mask"])[1] for call in calls]
+        # Interpolating one-hot cues shows which seconds each of the interpolated ones is made of.
+        mask = inputs.audio.mask
+        seconds = interpolate(Series(mask.float().diag_embed(), mask), self.settings.cues or CUES).values
+        return {"audio": (torch.stack(weights).mean(dim=0) @ seconds).mT}
 
 
 def interpolate(series: Series, count: int) -> Series:

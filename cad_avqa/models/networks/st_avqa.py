@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cad_avqa.models.calls import calls_to
 from cad_avqa.models.contextual_block import ContextualBlock
 from cad_avqa.models.cross_attention_block import CrossAttentionBlock
 from cad_avqa.models.folded_attention import Tokens, mass_by_cue
@@ -36,9 +37,13 @@ class SpatialGrounding(nn.Module):
 
     def forward(self, cells: Tensor, sound: Tokens) -> Tensor:
         """[B, T, K, C] → [B, T, C]; the frame's average in a second without sound."""
+        return (self.weights(cells, sound).to(cells.dtype) @ cells)[:, :, 0]
+
+    def weights(self, cells: Tensor, sound: Tokens) -> Tensor:
+        """[B, T, 1, K]"""
         probe = functional.normalize(self.probe(sound.features), dim=-1) * sound.mask[..., None, None]
         cosines = (probe @ cells.mT) / torch.linalg.vector_norm(cells, dim=-1).clamp(min=1e-6)[:, :, None]
-        return (cosines.softmax(dim=-1).to(cells.dtype) @ cells)[:, :, 0]
+        return cosines.softmax(dim=-1)
 
     def mismatch(self, sound: Tokens, picture: Tokens, belong: bool) -> Tensor:
         """[B]: the cross-entropy of that side task."""
@@ -102,6 +107,17 @@ class STAVQA(Aligner):
         assert other and misled
         mismatch = self.spatial.mismatch(sound, picture, True) + self.spatial.mismatch(other, misled, False)
         return Answer(logits, MATCH_WEIGHT * mismatch / 2)
+
+    def attention(self, inputs: Inputs) -> dict[str, Tensor]:
+        with calls_to(layer for layer in self.children() if isinstance(layer, SpatialGrounding)) as calls:
+            found = super().attention(inputs)
+        for call in calls[:1]:
+            found["visual"] = found["visual"] * call.layer.weights(*call.args)[:, :, 0]
+        # Sampling one-hot cues shows which second each of the sampled ones is.
+        masks = [stream.mask for stream in (inputs.audio, inputs.visual) if stream]
+        marked = [Stream(mask.float().diag_embed(), mask) for mask in masks]
+        seconds = [one.features for one in sample([*marked], self.settings.cues or CUES) if one]
+        return {name: torch.stack(seconds).amax(dim=0).mT @ weights for name, weights in found.items()}
 
     def summarise(self, query: Tensor, audio: Stream, visual: Stream, keys: Tensor) -> list[Tensor]:
         sound = self._sound(audio)
