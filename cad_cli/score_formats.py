@@ -29,7 +29,7 @@ def scores_as_text(scores: Scores) -> str:
         return [name, f"{n:,}", f"{accuracy:.2f}", "{:.2f} to {:.2f}".format(*interval) if interval else ""]
 
     lines = [["", "questions", "accuracy %", "95% interval"]]
-    for one in *scores.types, *scores.groups:
+    for one in (*scores.types, *scores.groups) if len(scores.types) > 1 else ():
         lines.append(line(heading((one.group, one.type or "(all)")), one.n, one.accuracy, one.interval))
     lines.append(line("Per question", scores.n, scores.accuracy, scores.interval))
     if scores.accuracy_mean_of_groups is not None:
