@@ -3,7 +3,7 @@
 import statistics
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,10 @@ class Timing:
     highest: float
     peak_bytes: int
     """Of this process and all below it."""
+
+    @classmethod
+    def of(cls, label: str, seconds: Sequence[float], peak_bytes: int) -> "Timing":
+        return cls(label, statistics.median(seconds), min(seconds), max(seconds), peak_bytes)
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,7 @@ def take_turns(sides: Mapping[str, Side], rounds: int) -> tuple[tuple[Timing, ..
     """An untimed first round warms caches, and gives each side's output and peak memory."""
     outputs, peaks = zip(*map(with_peak_memory, sides.values()), strict=True)
     seconds = [[seconds_for(side) for side in sides.values()] for _ in range(rounds)]
-    timings = (
-        Timing(label, statistics.median(times), min(times), max(times), peak)
-        for label, times, peak in zip(sides, zip(*seconds, strict=True), peaks, strict=True)
-    )
-    return tuple(timings), list(outputs)
+    return tuple(map(Timing.of, sides, zip(*seconds, strict=True), peaks)), list(outputs)
 
 
 def seconds_for(side: Side) -> float:

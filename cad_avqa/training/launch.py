@@ -2,8 +2,6 @@
 
 from contextlib import ExitStack
 
-import torch
-
 from cad_avqa.claim import claiming
 from cad_avqa.progress import progress, say
 from cad_avqa.storage import PARTIAL, Place, explained
@@ -62,9 +60,7 @@ def _create(kind: type[Task], settings: TrainingSettings, run: Run) -> Task:
         say(
             f"{settings.shards} is still being prepared; this run keeps to its present {len(task.shards)} clips."
         )
-    torch.manual_seed(settings.seed)
-    objective = task.objective()
-    task.initialise(objective)
+    objective = task.first_objective()
     with creating(run) as staged:
         staged.describe(About(command=kind.command, steps=task.steps), task.data)
         staged.write_settings(settings)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
+import torch
 
 from cad_avqa import draws
 from cad_avqa.encoders.words import load_words
@@ -69,6 +70,13 @@ class Task(ABC, Generic[Settings, Pinned]):
     def attachments(self) -> dict[str, str]:
         """Text files for a new run's folder, by name."""
         return {}
+
+    def first_objective(self) -> Objective:
+        """As it stands at step 0."""
+        torch.manual_seed(self.settings.seed)
+        objective = self.objective()
+        self.initialise(objective)
+        return objective
 
     def batch_size(self, step: int) -> int:
         return self.settings.batch_size
