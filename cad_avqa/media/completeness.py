@@ -40,7 +40,10 @@ def check_duration(demuxer: Demuxer, end: float) -> None:
         return  # the stated duration may be that of another stream, or an estimate
     if demuxer.format == "avi" and _is_unknown(_number(demuxer.window.at(4, 4), "little")):
         return
-    stated = (container.duration or 0) / 1e6
+    own = [
+        float(stream.duration * stream.time_base) for stream in timed if stream.duration and stream.time_base
+    ]
+    stated = max(own, default=(container.duration or 0) / 1e6)
     if max(end, 0) < stated - DURATION_SLACK[demuxer.format]:
         raise MediaError(f"cut short: it holds {max(end, 0):.1f} of its {stated:.1f} s; fetch it again")
 
@@ -77,16 +80,32 @@ def _riff(file: Window) -> bool:
 
 
 def _matroska(file: Window) -> bool:
-    """The header and the segment each state their size, in a number whose leading zeros give its width."""
+    """Elements are an id and a size, each as wide as its leading zeros say. A live recording leaves the size
+    of the outer ones unknown, and then those within are followed."""
     position = 0
-    for _ in ("header", "segment"):
-        field = file.at(position + 4, 8)
+    while (header := file.at(position, 12)) and header[0] >= 0x10:
+        field = header[9 - header[0].bit_length() :]
         width = 9 - _number(field[:1]).bit_length()
         unknown = 2 ** (7 * width) - 1
         size = _number(field[:width]) & unknown
-        if size == unknown:
-            return False
-        position += 4 + width + size
+        position += len(header) - len(field) + width + (0 if size == unknown else size)
+        if (
+            header.startswith(b"\x18\x53\x80\x67") and size != unknown
+        ):  # the segment, which holds all the rest
+            break
+    return position > file.size
+
+
+def _stated(position: int, width: int, order: Literal["big", "little"]) -> Callable[[Window], bool]:
+    """For formats whose header holds the size of nearly the whole file."""
+    return lambda file: file.size < _number(file.at(position, width), order) < 2 ** (8 * width - 1) - 1
+
+
+def _caf(file: Window) -> bool:
+    """Chunks of stated size, which is negative if unknown."""
+    position = 8
+    while len(header := file.at(position, 12)) == 12 and header[4] < 0x80:
+        position += 12 + _number(header[4:])
     return position > file.size
 
 
@@ -163,7 +182,10 @@ _IS_CUT: dict[str, Callable[[Window], bool]] = {
     "aac": _adts,
     "aiff": _riff,
     "asf": _asf,
+    "au": _stated(8, 4, "big"),
     "avi": _riff,
+    "caf": _caf,
+    "dv": lambda file: all(file.size % frame for frame in (120_000, 144_000)),
     "flv": _flv,
     "matroska": _matroska,
     "mov": _boxes,
@@ -172,5 +194,6 @@ _IS_CUT: dict[str, Callable[[Window], bool]] = {
     "mpegts": _transport_stream,
     "nut": _nut,
     "ogg": _ogg,
-    "wav": _riff,
+    "w64": _stated(16, 8, "little"),
+    "wav": lambda file: _stated(20, 8, "little")(file) if file.at(0, 4) == b"RF64" else _riff(file),
 }

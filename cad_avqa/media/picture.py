@@ -10,7 +10,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from cad_avqa.media.demux import Demuxer, Timed
+from cad_avqa.media.demux import SPLICED, Demuxer, Timed
 from cad_avqa.media.timeline import Reel, Shot
 from cad_avqa.media.types import MediaError, Size
 
@@ -54,7 +54,10 @@ def pictures(demuxer: Demuxer, reel: Reel, shots: Sequence[Shot]) -> Iterator[np
     """One upright RGB image for each shot."""
     scalers = {shot.size: VideoReformatter() for shot in shots}
     orientation = None
-    for shot, frame in zip(shots, _chosen(_frames(demuxer, reel, shots), shots), strict=False):
+    frames = _frames(demuxer, reel, shots)
+    for shot, frame in zip(shots, _chosen(frames, shots), strict=False):
+        if shot is shots[-1] and demuxer.format in SPLICED and demuxer.media.end is None:
+            deque(frames, 0)  # these formats state no length, so only a broken last frame shows a cut
         orientation = orientation or Orientation.of(frame)
         yield orientation.render(frame, shot.size, scalers[shot.size])
 
@@ -92,10 +95,11 @@ def _decode(
     # Leaving out frames that no other refers to changes no pixel of the rest. HEVC marks such frames
     # only within a temporal layer, and an interlaced frame may be two packets.
     may_skip = reel.lag is None and codec.name == "h264" and codec.field_order in PROGRESSIVE
+    last = max(wanted)
     waiting: deque[float] = deque()  # times of the packets whose frames have not come out
     while True:
         if timed and may_skip:
-            codec.skip_frame = "DEFAULT" if timed.shown in wanted else "NONREF"
+            codec.skip_frame = "DEFAULT" if timed.shown in wanted or timed.decoded > last else "NONREF"
         if timed and reel.lag is not None:
             waiting.append(timed.decoded + reel.lag)
             while len(waiting) > codec.reorder_depth + 1:
@@ -116,4 +120,6 @@ def _time(timed: Timed, reel: Reel) -> float | None:
 
 
 def _damaged(time: float) -> MediaError:
-    return MediaError(f"the picture is damaged near second {max(time, 0):.0f} of the clip; fetch it again")
+    return MediaError(
+        f"the picture is damaged or cut short near second {max(time, 0):.0f} of the clip; fetch it again"
+    )

@@ -51,8 +51,9 @@ class _Run:
     def __init__(self, frame: av.AudioFrame, time: float, rate: int) -> None:
         self._format, self.end, self._place = _format(frame), time, round(time * rate)
         self._queue = av.AudioFifo()  # resampling a second at a time costs far fewer calls
-        # Without `rematrix_maxval`, sound would be louder the more channels it was stored in.
-        self._resampler = av.AudioResampler("flt", "mono", rate, options={"rematrix_maxval": "1"}, threads=1)
+        # FFmpeg's mix to mono keeps the power of a pair of channels, which would make stereo the louder.
+        gain = {"rematrix_volume": str(0.5**0.5)} if frame.layout.nb_channels > 1 else {}
+        self._resampler = av.AudioResampler("flt", "mono", rate, options=gain, threads=1)
 
     def continues(self, frame: av.AudioFrame, time: float | None) -> bool:
         return (time is None or abs(time - self.end) < JITTER) and _format(frame) == self._format

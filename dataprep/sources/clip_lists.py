@@ -12,8 +12,8 @@ from cad_avqa.media.suffixes import MEDIA_SUFFIXES, split_suffix
 from cad_avqa.progress import say
 from cad_avqa.storage import Place
 from cad_avqa.tables import read_table
-from dataprep.sources.files import below, file_table, parent, repeats, walk
-from dataprep.sources.items import Listing, item_table
+from dataprep.sources.files import below, file_table, parent, places_in, repeats, walk
+from dataprep.sources.items import SCHEMA, Listing, item_table
 from dataprep.sources.settings import InputSettings
 from dataprep.sources.times import cuts, is_span, is_time
 
@@ -33,53 +33,79 @@ COLUMNS = {
     "duration": _timed("duration", "length"),
     "start in another unit": ["start ms", "start time ms", "start frame"],
     "span": ["segment", "clips", "start end"],
-    "caption": ["text", "description"],
-    "question": [],
 }
+NOTES = {"caption": ["text", "description"], "question": []}
+BLOCK_ROWS = 2**18
 _MEDIA_SUFFIX = rf"(?i)\.({'|'.join(sorted(MEDIA_SUFFIXES))})$"
 
 Texts = pa.ChunkedArray
 
 
 def list_clips(place: Place, settings: InputSettings) -> Listing:
-    rows = read_table(place, COLUMNS, required=[("video_id", "path")], headerless=_name_cells)
+    rows = _read(place, with_notes=settings.carried != "none")
+    folder = Place.of(settings.videos) if settings.videos else parent(place)
+    files = (
+        file_table(walk(folder, sized=False), folder, MEDIA_SUFFIXES).select(["id", "name"]).combine_chunks()
+    )
+    found = _locate(rows, files, folder)
+    blocks, missing = [SCHEMA.empty_table()], 0
+    for first in range(0, len(rows), BLOCK_ROWS):  # so that what is only needed on the way stays small
+        places = found[first : first + BLOCK_ROWS]
+        items = _items(
+            rows.slice(first, BLOCK_ROWS), files.take(pa.array(places, mask=places < 0)), folder, place
+        )
+        present = items.filter(pc.not_equal(items["path"], ""))
+        missing += len(items) - len(present)
+        blocks.append(present if settings.skip_missing else items)
+    if missing == len(rows) > 0:
+        raise UserError(f"{folder} holds none of the videos in {place}; name their folder with --videos.")
+    return Listing(
+        pa.concat_tables(blocks), {"its video is missing": missing} if settings.skip_missing else {}
+    )
+
+
+def _read(place: Place, with_notes: bool) -> pa.Table:
+    columns = COLUMNS | NOTES if with_notes else COLUMNS
+    rows = read_table(place, columns, required=[("video_id", "path")], headerless=_name_cells)
     given = set(rows.column_names)
     if "start in another unit" in given and "start" not in given:
         raise UserError(f"{place} counts frames or milliseconds; give columns start and end, in seconds.")
     if not given & {"start", "end", "span"}:
         say(f"{place} has no start and end columns, so each of its files is taken whole.")
-        rows = rows.drop_columns(list(given & {"duration"}))
-    starts, ends = cuts(rows, place)
-    folder = Place.of(settings.videos) if settings.videos else parent(place)
+        return rows.drop_columns(list(given & {"duration"}))
+    return rows
+
+
+def _items(rows: pa.Table, files: pa.Table, folder: Place, place: Place) -> pa.Table:
+    """`files` has the file that was found for each row, or nulls."""
     videos, paths = (_names(rows, column, folder) for column in ("video_id", "path"))
     names = _without_suffix(pc.coalesce(videos, paths))
     if names.null_count:
         row = rows["row"][pc.index(names.is_null(), True).as_py()]
         raise UserError(f"{place}: row {row} names no video; fill it in, or remove the row.")
-
-    files, sources = _locate([paths, videos], folder)
-    if len(rows) and files.null_count == len(rows):
-        raise UserError(
-            f"{folder} holds none of the videos in {place}, such as {names[0]}; name their folder with --videos."
-        )
+    starts, ends = cuts(rows, place)
     whole = np.isnan(starts)
     start_texts, end_texts = (pa.array(times, mask=whole).cast(pa.string()) for times in (starts, ends))
     ids = pc.binary_join_element_wise(names, start_texts, end_texts, "_", null_handling="skip")
-    if "path" in given and "video_id" in given:
+
+    # A path that leads out of the folder is taken on trust, and fails in the worker if it is wrong.
+    named = pc.coalesce(paths, videos)
+    outside = pc.if_else(pc.match_substring_regex(named, r"^(/|\.\./|s3://)"), named, None)
+    file_names = pc.coalesce(outside, files["name"])
+    absolute = pc.match_substring_regex(file_names, "^(/|s3://)")
+    sources = pc.coalesce(_without_suffix(outside), files["id"], names)
+    if {"path", "video_id"} <= set(rows.column_names):
         ready_cut = _is_ready_cut(sources, names, start_texts)
         whole |= ready_cut.to_numpy()
         sources = pc.if_else(ready_cut, names, sources)
-    items = item_table(
-        id=pc.coalesce(_or_null(rows["clip_id"]), ids) if "clip_id" in given else ids,
-        source=pc.coalesce(sources, names),
-        path=files.fill_null(""),
+    return item_table(
+        id=pc.coalesce(_or_null(rows["clip_id"]), ids) if "clip_id" in rows.column_names else ids,
+        source=sources,
+        path=pc.if_else(absolute, file_names, below(folder, file_names)).fill_null(""),
         start=pa.array(starts, mask=whole),
         end=pa.array(ends, mask=whole),
-        **{name: rows[name] for name in given & {"caption", "question"} if settings.carried != "none"},
+        **{name: rows[name] for name in NOTES if name in rows.column_names},
     )
-    if not settings.skip_missing:
-        return Listing(items)
-    return Listing(items.filter(files.is_valid()), {"its video is missing": files.null_count})
 
 
 def _name_cells(cells: list[str]) -> list[str] | None:
@@ -108,23 +134,17 @@ def _names(rows: pa.Table, column: str, folder: Place) -> Texts:
     return _or_null(names)
 
 
-def _locate(choices: list[Texts], folder: Place) -> tuple[Texts, Texts]:
-    """The file that each row names in the first of its choices to be found, and that file's id."""
-    files = file_table(walk(folder, sized=False), folder, MEDIA_SUFFIXES)
-    found = np.full(len(choices[0]), -1)
-    for names in choices:
-        spellings = _spellings(files)
-        while len(pending := np.flatnonzero((found < 0) & names.is_valid().to_numpy())):
-            if (spelling := next(spellings, None)) is None:
-                break
-            found[pending] = _find(names.take(pending), spelling, files["name"], folder)
-    located = files.take(pa.array(found, mask=found < 0))
-    # A path that leads out of the folder is taken on trust, and fails in the worker if it is wrong.
-    named = pc.coalesce(*choices)
-    outside = pc.if_else(pc.match_substring_regex(named, r"^(/|\.\./|s3://)"), named, None)
-    names = pc.coalesce(outside, located["name"])
-    paths = pc.if_else(pc.match_substring_regex(names, "^(/|s3://)"), names, below(folder, names))
-    return paths, pc.coalesce(_without_suffix(outside), located["id"])
+def _locate(rows: pa.Table, files: pa.Table, folder: Place) -> np.ndarray:
+    """Which of the files each row names, by its path or else by its video's id; -1 for none."""
+    found = np.full(len(rows), -1, np.int32)
+    for column in [name for name in ("path", "video_id") if name in rows.column_names]:
+        names = _names(rows, column, folder)
+        for spelling in _spellings(files):
+            pending = (found < 0) & names.is_valid().to_numpy()
+            found[pending] = _find(names.filter(pending), spelling, files["name"], folder)
+            if found.min(initial=0) >= 0:
+                return found
+    return found
 
 
 def _spellings(files: pa.Table) -> Iterator[Texts]:
@@ -138,7 +158,7 @@ def _spellings(files: pa.Table) -> Iterator[Texts]:
 
 def _find(names: Texts, spelling: Texts, files: Texts, folder: Place) -> np.ndarray:
     """Where each name is among the files, or -1."""
-    found = pc.index_in(names, spelling).fill_null(-1).to_numpy()
+    found = places_in(names, spelling)
     earlier, later = repeats(spelling)
     for clash in np.flatnonzero(np.isin(earlier, found))[:1]:
         one, other = sorted([files[earlier[clash]].as_py(), files[later[clash]].as_py()])

@@ -18,6 +18,8 @@ from cad_avqa.media.suffixes import split_suffix
 from cad_avqa.storage import Place, explained
 
 BATCH_FILES = 2**16
+LOOKUP_NAMES = 2**20 - 1
+"""Names in one hash table: six million at once would take 700 MB."""
 
 Pattern = tuple[str, ...]
 """The parts of a glob that are still to be matched. With none left, everything matches."""
@@ -83,9 +85,20 @@ def below(root: Place, names: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(root.url, names, "/")
 
 
+def places_in(names: pa.ChunkedArray, among: pa.ChunkedArray) -> np.ndarray:
+    """Where each name first is among others, or -1."""
+    places = np.full(len(names), -1, np.int32)
+    for first in range(0, len(among), LOOKUP_NAMES):
+        pending = places < 0
+        found = pc.index_in(names.filter(pending), among.slice(first, LOOKUP_NAMES))
+        places[pending] = pc.add(found, first).fill_null(-1).to_numpy()
+        pa.default_memory_pool().release_unused()
+    return places
+
+
 def repeats(names: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """For each name that occurs again, where it came first and where it recurs."""
-    first = pc.index_in(names, names).to_numpy()
+    first = places_in(names, names)
     later = np.flatnonzero(first != np.arange(len(first)))
     return first[later], later
 

@@ -71,16 +71,13 @@ def _bound(text: str, which: int) -> float:
 
 
 def _parse(rows: pa.Table, name: str, parse: Callable[[str], float], place: Place) -> np.ndarray:
-    """Lists repeat their times, so each distinct one in a block of rows is parsed once."""
-    values = [np.empty(0)]
-    for block in rows.select([name, "row"]).to_batches(2**18):
-        encoded = pc.dictionary_encode(block[name])
-        distinct = []
-        for text in encoded.dictionary.to_pylist():
-            try:
-                distinct.append(parse(text))
-            except ValueError as fault:
-                row = block["row"][pc.index(block[name], text).as_py()]
-                raise UserError(f"{place}: row {row} has {text!r} as its {name}, and {fault}.") from None
-        values.append(np.array(distinct)[encoded.indices.to_numpy()])
-    return np.concatenate(values)
+    """Lists repeat their times, so each distinct one is parsed once."""
+    encoded = pc.dictionary_encode(rows[name].combine_chunks())
+    distinct = []
+    for text in encoded.dictionary.to_pylist():
+        try:
+            distinct.append(parse(text))
+        except ValueError as fault:
+            row = rows["row"][pc.index(rows[name], text).as_py()]
+            raise UserError(f"{place}: row {row} has {text!r} as its {name}, and {fault}.") from None
+    return np.array(distinct)[encoded.indices.to_numpy()]

@@ -85,11 +85,12 @@ def write_media(
         if sound:
             stream = file.add_stream(sound, rate, {"strict": "-2", "aac_coder": "fast"}, layout=layout)
             stream.bit_rate = 64000 * stream.layout.nb_channels
+            front = np.arange(stream.channels)[:, None] < 2
             for low, high in sound_spans or [(0, seconds)]:
                 size = 1024 * 3 if sound.startswith("pcm") else rate // 10
                 for first in range(round(low * rate), round(high * rate), size):
                     samples = sound_at(np.arange(first, min(first + size, round(high * rate))) / rate)
-                    frame = av.AudioFrame.from_ndarray(np.tile(samples, (stream.channels, 1)), "fltp", layout)
+                    frame = av.AudioFrame.from_ndarray(front * samples, "fltp", layout)
                     frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
                     frame.pts = round(start * rate) + first
                     frames.append((first / rate, stream, frame))
