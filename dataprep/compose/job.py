@@ -20,7 +20,7 @@ from dataprep.compose import files, templates
 from dataprep.compose.balance import choose
 from dataprep.compose.concert import Concert, caption, plan
 from dataprep.compose.drawings import DRAWINGS, draw
-from dataprep.compose.performance import Cast, Performance
+from dataprep.compose.performance import Cast, Performance, pick
 from dataprep.compose.render import film, mix
 from dataprep.compose.settings import SPLITS, UNLABELLED, ComposeSettings
 from dataprep.compose.sources import read_sources
@@ -117,8 +117,7 @@ def _write_clip(
     random = np.random.default_rng([settings.seed, 1 + list(settings.clips).index(part), number])
     cast = casts["train" if part == UNLABELLED else part]
     concert = plan(f"{part}_{number:05}", list(cast), not settings.sound_only, random)
-    choices = [cast[player.instrument] for player in concert.players]
-    performances = [options[random.integers(len(options))] for options in choices]
+    performances = [pick(cast[player.instrument], random) for player in concert.players]
     folder /= UNLABELLED if part == UNLABELLED else settings.media
     folder.mkdir(parents=True, exist_ok=True)
     sound = mix(concert, performances, random)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -9,6 +10,8 @@ from PIL import Image
 RATE = 16_000
 HOP = RATE // 10
 AUDIBLE = 0.3  # of the loudest second's amplitude
+
+Option = TypeVar("Option")
 
 
 @dataclass(frozen=True)
@@ -34,3 +37,7 @@ class Performance:
 
 Cast = Mapping[str, Sequence[Performance]]
 """The performances of each instrument that one split may use."""
+
+
+def pick(options: Sequence[Option], random: np.random.Generator) -> Option:
+    return options[int(random.integers(len(options)))]

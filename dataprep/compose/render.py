@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from dataprep.compose.concert import SECONDS, Concert
-from dataprep.compose.performance import RATE, Performance, Recording
+from dataprep.compose.performance import RATE, Performance, Recording, pick
 
 HEIGHT, WIDTH = 224, 336
 LEAST_CROP = 0.8  # of a still's width and height: more would often cut the instrument off
@@ -21,7 +21,7 @@ def mix(concert: Concert, performances: Sequence[Performance], random: np.random
     sound = ROOM_NOISE * random.standard_normal((SECONDS, RATE), np.float32)
     for player, performance in zip(concert.players, performances, strict=True):
         if player.level is not None:
-            recording = performance.recordings[random.integers(len(performance.recordings))]
+            recording = pick(performance.recordings, random)
             part = _excerpts(recording, len(player.seconds), random) * FADE
             sound[list(player.seconds)] += part * 10 ** (player.level / 20) / part.std(axis=1, keepdims=True)
     return sound.ravel() / max(1, np.abs(sound).max() / 0.95)
@@ -53,7 +53,7 @@ def film(concert: Concert, performances: Sequence[Performance], random: np.rando
 
 def _portrait(performance: Performance, width: int, random: np.random.Generator) -> np.ndarray:
     """A still with its own crop and mirroring, since a few performances must fill many concerts."""
-    still = performance.stills[random.integers(len(performance.stills))]
+    still = pick(performance.stills, random)
     size = np.array(still.size)
     kept = size * random.uniform(LEAST_CROP, 1, 2)
     left, top = (size - kept) * random.random(2)

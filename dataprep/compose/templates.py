@@ -9,19 +9,21 @@ from dataprep.compose.concert import Concert, spoken
 
 SLOT = re.compile(r"<\w+>")
 
+Rule = Callable[[Concert, facts.Names], facts.Facts]
+
 
 @dataclass(frozen=True)
 class Template:
     group: str
     type: str
     text: str
-    facts: Callable[[Concert, facts.Names], facts.Facts]
+    facts: Rule
 
     def fill(self, words: tuple[str, ...]) -> str:
         return SLOT.sub("{}", self.text).format(*map(spoken, words))
 
 
-_CONCERT = {
+_CONCERT: dict[tuple[str, str], dict[str, Rule]] = {
     ("Audio", "Counting"): {
         "Is there a <Object> sound?": facts.one_is_heard,
         "Are there <Object> and <Object> sound?": facts.two_are_heard,
@@ -66,7 +68,7 @@ _CONCERT = {
         "Which instrument makes sounds <BA> the <Object>?": facts.comes_in_next_to,
     },
 }
-_SCENE = {
+_SCENE: dict[str, Rule] = {
     "What is the <TH> sound that comes in?": facts.comes_in,
     "What starts <BA> the <Object>?": facts.comes_in_next_to,
     "What can be heard at the same time as the <Object>?": facts.together_with,

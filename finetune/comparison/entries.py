@@ -33,7 +33,7 @@ def read_entry(path: Path, split: str) -> Entry:
 
 
 def _recipe(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    recipe = {}
+    recipe: dict[str, str] = {}
     for name, value in config.items():
         if name == "init" and value and (source := Run(Path(value))).exists():
             recipe |= {f"{prefix}init": source.about().command} | _recipe(source.config(), f"{prefix}init.")
