@@ -8,10 +8,12 @@ set here are why pyproject.toml bounds its version.
 import logging
 import os
 import secrets
+import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,8 +49,18 @@ def quiet_environment(home: Path) -> dict[str, str]:
 def ray_session(address: str | None = None) -> Iterator[None]:
     """Join the cluster at `address` or RAY_ADDRESS. Without either, run Ray inside this process."""
     address = address or os.environ.get("RAY_ADDRESS") or "local"
-    with _embedded() if address == "local" else _joined(address):
-        yield
+    # Ray prints its warnings where results belong, and its own handler ends the process with code 15.
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with redirect_stdout(sys.stderr), _embedded() if address == "local" else _joined(address):
+            signal.signal(signal.SIGTERM, handler if callable(handler) else _leave)
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _leave(number: int, frame: object) -> None:
+    sys.exit(128 + number)
 
 
 def _init(address: str, **options: Any) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Mapping
 
 import pyarrow as pa
 
@@ -14,14 +15,22 @@ FEWEST, MOST = 20, 20_000
 class Alarm:
     """Takes tasks in their order. In the order they finish, the ones that fail fast would come first."""
 
-    def __init__(self, share: float, clips: int) -> None:
+    def __init__(self, share: float, clips: int, first_task: int) -> None:
         self._share, self._window = share, min(max(clips // 20, FEWEST), MOST)
         self._latest: deque[pa.Table] = deque()
+        self._next = first_task
 
-    def rings(self, receipt: Receipt) -> bool:
-        self._latest.append(receipt.outcomes)
-        while self._tried() - len(self._latest[0]) >= 2 * self._window:
-            self._latest.popleft()
+    def rings(self, receipts: Mapping[int, Receipt]) -> bool:
+        while self._next in receipts:
+            self._latest.append(receipts[self._next].outcomes)
+            self._next += 1
+            while self._tried() - len(self._latest[0]) >= 2 * self._window:
+                self._latest.popleft()
+            if self._too_many():
+                return True
+        return False
+
+    def _too_many(self) -> bool:
         tried = self._tried()
         chance = 3 * math.sqrt(tried * self._share * (1 - self._share))  # three standard deviations
         return tried >= self._window and len(self._failures()) > tried * self._share + chance

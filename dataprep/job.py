@@ -12,7 +12,7 @@ from cad_avqa.progress import progress, say
 from cad_avqa.quiet_ray import ray_session
 from cad_avqa.shards.ledger import read_ledger
 from cad_avqa.shards.manifest import Manifest
-from cad_avqa.storage import Place
+from cad_avqa.storage import OutageError, Place
 from dataprep.alarm import Alarm, mostly
 from dataprep.output import Output, check_folder
 from dataprep.pool import Pool
@@ -24,7 +24,8 @@ from dataprep.sources.listing import list_items
 from dataprep.worker import Brief
 
 PUBLISH_SECONDS = 300
-"""The least time between two publications. A large index makes it longer: they may take 1% of the job."""
+PUBLISH_PATIENCE = 100
+"""The next publication comes after that many seconds, or this many times as long as the last one took."""
 
 
 def prepare(settings: PrepareSettings) -> Manifest:
@@ -48,11 +49,12 @@ class _Job:
     def __init__(self, settings: PrepareSettings, recipe: Recipe, lineup: Lineup, claim: Claim) -> None:
         self.settings, self.recipe, self.lineup = settings, recipe, lineup
         self.output = Output(claim, recipe)
-        self.retry = settings.retry_failed and not self.output.retrying
+        self.retry = settings.retry_failed and self.output.retrying is None
         self.left = remaining(lineup, self.output, self.retry)
         self.size = settings.shard_clips or task_size(min(len(lineup), settings.sample or len(lineup)))
         self.untried = len(self.left.places)
         self.room = settings.sample - self.output.clips if settings.sample else self.untried
+        self.publish_at = time.monotonic() + PUBLISH_SECONDS
         if self.room < 0:
             raise UserError(
                 f"--out {claim.folder} holds {self.output.clips:,} clips, more than --sample {settings.sample}; "
@@ -79,9 +81,12 @@ class _Job:
         self.output.begin(started.layout)
         self._repair(pool, self.left.repairs)
         if self.retry:
-            self.output.begin_retry(lambda ids: self.lineup.places(ids) >= 0)
+            share = self.left.retried / max(self.untried, 1)
+            self.output.begin_retry(share, lambda ids: self.lineup.places(ids) >= 0)
         if self.untried and self.room:
-            say(f"Preparing {min(self.untried, self.room):,} clips on {pool.size} {started.device} workers.")
+            say(
+                f"Preparing {min(self.untried, self.room):,} clips; workers: {pool.size}, on {started.device}."
+            )
             self._add_shards(pool)
 
     def _repair(self, pool: Pool, tasks: list[Task]) -> None:
@@ -97,11 +102,13 @@ class _Job:
             say(f"Made {shard.name} again.")
 
     def _add_shards(self, pool: Pool) -> None:
-        output, alarm = self.output, Alarm(self.settings.max_failed, self.untried)
+        output = self.output
         schedule = Schedule(self.lineup, self.left.places, self.size, output.free_numbers(), self.room)
+        # A clip that has failed before may well fail again, and that is no cause for alarm.
+        tolerated = 1 - (1 - self.settings.max_failed) * (1 - (output.retrying or 0))
+        alarm = Alarm(tolerated, self.untried, output.manifest.tasks)
         sampling = self.room < self.untried
         goal = output.clips + self.room if sampling else len(self.lineup)
-        judged, publish_at = output.manifest.tasks, time.monotonic() + PUBLISH_SECONDS
 
         def done() -> int:
             return output.clips if sampling else goal - self.untried + pool.under_way
@@ -111,15 +118,18 @@ class _Job:
                 for finished in batch:
                     output.add(finished.receipt)
                     self.untried -= len(finished.receipt.outcomes)
-                while judged in output.waiting:
-                    if alarm.rings(output.waiting[judged]) and self.untried:
-                        output.end_retry()
-                        raise UserError(
-                            f"Stopped early: {alarm.why()}. Cure that and add --retry-failed, "
-                            "or go on regardless with --max-failed 1."
-                        )
-                    judged += 1
-                if (now := time.monotonic()) > publish_at:
-                    output.publish()
-                    publish_at = time.monotonic() + max(PUBLISH_SECONDS, 100 * (time.monotonic() - now))
+                if self.untried and alarm.rings(output.waiting):
+                    output.end_retry()
+                    raise UserError(
+                        f"Stopped early: {alarm.why()}. Cure that and add --retry-failed, "
+                        "or go on regardless with --max-failed 1."
+                    )
+                self._publish_if_due()
                 report(done(), f"{output.clips:,} stored")
+
+    def _publish_if_due(self) -> None:
+        if (began := time.monotonic()) > self.publish_at:
+            with suppress(OutageError):  # the next one makes up for it
+                self.output.publish()
+            ended = time.monotonic()
+            self.publish_at = ended + max(PUBLISH_SECONDS, PUBLISH_PATIENCE * (ended - began))

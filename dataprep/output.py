@@ -9,6 +9,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,10 +22,10 @@ from cad_avqa.claim import CLAIM, Claim
 from cad_avqa.encoders.names import identities
 from cad_avqa.errors import UserError
 from cad_avqa.records import differences, to_plain
-from cad_avqa.shards.index import INDEX, write_index
+from cad_avqa.shards.index import INDEX, write_index, write_rows
 from cad_avqa.shards.ledger import write_ledger
 from cad_avqa.shards.manifest import MANIFEST, Layout, Manifest, Shard, read_manifest, write_manifest
-from cad_avqa.storage import PARTIAL, Place, explained
+from cad_avqa.storage import PARTIAL, OutageError, Place, explained
 from dataprep.receipts import DROPPED, OUTCOMES, Receipt, is_failure
 from dataprep.recipe import Recipe
 
@@ -35,7 +36,8 @@ RETRYING = ".retrying"
 
 _RECEIPT = re.compile(r"\.receipt-(\d+)\.json")
 _SHARD = re.compile(r"shard-(\d+)\.tar")
-_NOT_WORK = ("slurm", "ray", "lost+found", ".DS_Store")
+_NOT_WORK = re.compile(rf"slurm|ray|lost\+found|\.DS_Store|\.?{CLAIM}.*|\.{MANIFEST}\..*{PARTIAL}")
+"""`cad submit` keeps its script and log in the first two. The last two are a job killed as it began."""
 
 
 def check_folder(folder: Place, recipe: Recipe) -> Manifest | None:
@@ -48,9 +50,7 @@ def check_folder(folder: Place, recipe: Recipe) -> Manifest | None:
         stored = identities(manifest.encoders) | manifest.settings
         _refuse_differences(folder, stored, identities(recipe.encoders) | recipe.settings())
         return manifest
-    if other := [
-        name for name in names if name not in _NOT_WORK and not name.startswith((CLAIM, f".{MANIFEST}."))
-    ]:
+    if other := [name for name in names if not _NOT_WORK.fullmatch(name)]:
         raise UserError(f"--out {folder} holds other work ({other[0]}); give a new or empty folder.")
     return None
 
@@ -75,7 +75,8 @@ class Output:
         self._sizes = {entry.base_name: entry.size for entry in self.folder.list()}
         self.waiting = {receipt.task: receipt for receipt in self._saved_receipts()}
         """Finished tasks that are not published yet, by number."""
-        self.retrying = RETRYING in self._sizes
+        self.retrying = float((self.folder / RETRYING).read_bytes()) if RETRYING in self._sizes else None
+        """During a --retry-failed, the share of its clips that have failed before."""
 
     @property
     def clips(self) -> int:
@@ -102,9 +103,10 @@ class Output:
         self.sweep()
 
     def add(self, receipt: Receipt) -> None:
-        self.claim.confirm()
-        (self.folder / f".receipt-{receipt.task}.json").write_bytes(receipt.to_bytes())
         self.waiting[receipt.task] = receipt
+        with suppress(OutageError):  # the next publication saves it anyway
+            self.claim.confirm()
+            (self.folder / f".receipt-{receipt.task}.json").write_bytes(receipt.to_bytes())
 
     def publish(self) -> None:
         """Up to the first task that is still missing, so that the shards' order never depends on timing."""
@@ -119,10 +121,11 @@ class Output:
         self.end_retry()
         self.sweep()
 
-    def begin_retry(self, listed: Callable[[pa.ChunkedArray], np.ndarray]) -> None:
+    def begin_retry(self, share: float, listed: Callable[[pa.ChunkedArray], np.ndarray]) -> None:
         """Make the failed clips whose ids are `listed` in this input count as never tried."""
         self._publish(sorted(self.waiting), forget=lambda rows: pc.and_(is_failure(rows), listed(rows["id"])))
-        (self.folder / RETRYING).write_bytes(b"")
+        (self.folder / RETRYING).write_bytes(str(share).encode())
+        self.retrying = share
 
     def end_retry(self) -> None:
         (self.folder / RETRYING).delete()
@@ -202,11 +205,14 @@ class Output:
 def _write_inputs(folder: Place, outcomes: Iterable[pa.Table]) -> tuple[pa.Table, Counter[str]]:
     """Returns what it saw on the way: the failures, and the dropped clips by reason."""
     failures, dropped = [OUTCOMES.empty_table()], Counter[str]()
-    with (folder / INPUTS).writing() as file, pq.ParquetWriter(file, OUTCOMES) as writer:
-        for rows in filter(len, outcomes):
-            writer.write_table(rows)
+
+    def counted() -> Iterator[pa.Table]:
+        for rows in outcomes:
             failures.append(rows.filter(is_failure(rows)))
             dropped.update(rows["reason"].filter(pc.equal(rows["stage"], DROPPED)).to_pylist())
+            yield rows
+
+    write_rows(folder / INPUTS, OUTCOMES, counted())
     return pa.concat_tables(failures), dropped
 
 

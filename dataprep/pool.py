@@ -12,43 +12,17 @@ from ray.exceptions import RayError, RayTaskError
 from cad_avqa.errors import UserError
 from cad_avqa.progress import say
 from cad_avqa.storage import OutageError
-from dataprep.captions import LABELS
-from dataprep.recipe import Recipe
 from dataprep.schedule import Listed, Schedule, Task
 from dataprep.settings import Resources
+from dataprep.staffing import Nodes, Staffing, on_cpus, on_gpus, uses_gpus, worker_memory
 from dataprep.worker import Brief, Finished, Started, Worker
 
-PAUSES = (0, 2, 10, 30, 60)
+PAUSES = (0, 2, 10, 30, 60, 120)
 """Seconds before each further attempt at a task whose worker died or whose storage failed."""
 LOOK_SECONDS = 2
 """How often to ask the workers for their progress, and the cluster for its nodes."""
 PATIENCE_SECONDS = 60
-MOST_DECODERS = 32
-
-
-@dataclass(frozen=True)
-class Staffing:
-    workers: int
-    decoders: int
-    """CPU workers that feed each one; 0 where it decodes for itself."""
-
-
-def staffing(nodes: list[dict[str, float]], resources: Resources, gpu: bool, memory: int) -> Staffing:
-    """`nodes` holds each node's Ray resources, and `memory` is what a worker on a CPU needs."""
-    if not gpu:
-        fits = (
-            min(node.get("CPU", 0) // resources.threads, node.get("memory", 0) // memory or 1)
-            for node in nodes
-        )
-        return Staffing(resources.workers or int(sum(fits)) or 1, 0)
-    workers = resources.workers or int(sum(node.get("GPU", 0) for node in nodes)) or 1
-    spare = int(sum(node.get("CPU", 0) for node in nodes)) - workers
-    return Staffing(workers, min(max(spare // workers, 1), MOST_DECODERS))
-
-
-def worker_memory(recipe: Recipe) -> int:
-    """A rough figure: it only keeps a machine with many cores and little memory from starting too many."""
-    return 2**30 * (1 if recipe.captioner in (None, LABELS) else 4)
+"""How long to go without a working worker before saying so."""
 
 
 @dataclass
@@ -66,18 +40,13 @@ class Pool:
     def __init__(self, brief: Brief, resources: Resources, most: int) -> None:
         """`most` is the number of tasks, beyond which a worker would only idle."""
         self._brief, self._resources, self._most = brief, resources, most
-        nodes = _nodes()
-        self._gpu = (
-            resources.device == "auto" and not brief.recipe.features and any(n.get("GPU") for n in nodes)
-        )
-        if not self._gpu and 0 < max(node.get("CPU", 0) for node in nodes) < resources.threads:
-            raise UserError(f"--threads {resources.threads} is more than any node has cores; give fewer.")
+        self._gpu = uses_gpus(_nodes(), resources, brief.recipe)
         self._hands: list[_Hand] = []
         self._again: list[tuple[float, Task]] = []
         self._attempts = Counter[int | None]()
         self._looked = self._staffed = time.monotonic()
-        self._hire()
         self._started: Started | None = None
+        self._hire()
 
     @property
     def size(self) -> int:
@@ -90,7 +59,9 @@ class Pool:
 
     def staffing(self) -> Staffing:
         """What the cluster has room for now."""
-        return staffing(_nodes(), self._resources, self._gpu, worker_memory(self._brief.recipe))
+        if self._gpu:
+            return on_gpus(_nodes(), self._resources)
+        return on_cpus(_nodes(), self._resources, worker_memory(self._brief.recipe))
 
     def started(self) -> Started:
         """Wait for the first worker to load its models."""
@@ -145,31 +116,16 @@ class Pool:
         return finished
 
     def _recover(self, hand: _Hand, task: Task | None, error: BaseException) -> None:
-        cause = error
-        while isinstance(cause, RayTaskError):
-            cause = cause.cause
-        if not isinstance(cause, RayError | OutageError):
-            raise (cause if isinstance(cause, UserError) else error) from None
-        work = f"making {task.shard}" if task else "loading the models"
-        attempt = self._attempts[number := task.number if task else None]
-        self._attempts[number] += 1
-        if attempt >= len(PAUSES) + (0 if task else self.size):
-            raise (
-                cause
-                if isinstance(cause, UserError)
-                else UserError(
-                    f"Workers keep dying while {work} ({type(cause).__name__}), most often for lack of memory; "
-                    "lower --workers or give the nodes more, and run the command again."
-                )
-            )
-        say(
-            f"Trying again: {cause}"
-            if isinstance(cause, UserError)
-            else f"A worker died while {work}; replacing it."
-        )
+        """`task` is None for a worker that failed to start. All of those share one count of attempts."""
+        trouble = _trouble(error, f"making {task.shard}" if task else "loading the models")
+        number, allowed = (task.number, len(PAUSES)) if task else (None, len(PAUSES) + self.size)
+        if self._attempts[number] >= allowed:
+            raise trouble
+        say(f"Trying again after: {str(trouble).rpartition(';')[0]}.")  # less its cure
         if task:
-            self._again.append((time.monotonic() + PAUSES[attempt], task))
-        if isinstance(cause, RayError) or not task:
+            self._again.append((time.monotonic() + PAUSES[self._attempts[number]], task))
+        self._attempts[number] += 1
+        if not (task and isinstance(trouble, OutageError)):
             ray.kill(hand.actor)
             self._hands.remove(hand)
 
@@ -186,9 +142,7 @@ class Pool:
             self._staffed = self._looked
         elif self._looked - self._staffed > PATIENCE_SECONDS:
             self._staffed = self._looked
-            say(
-                f"No worker is ready: they are loading models, or waiting for free {'GPUs' if self._gpu else 'CPUs'}."
-            )
+            say("No worker is ready: they are loading the models, or waiting for room on the cluster.")
 
     def _hire(self) -> None:
         """A worker that finds no room waits for it, and no task waits for that worker."""
@@ -202,5 +156,20 @@ class Pool:
             self._hands.append(_Hand(actor, start))
 
 
-def _nodes() -> list[dict[str, float]]:
+def _trouble(error: BaseException, work: str) -> UserError:
+    """A death or an outage, as it will be reported if it keeps happening. Anything else is raised at once."""
+    cause = error
+    while isinstance(cause, RayTaskError):
+        cause = cause.cause
+    if isinstance(cause, OutageError):
+        return cause
+    if isinstance(cause, RayError):
+        return UserError(
+            f"A worker died while {work} ({type(cause).__name__}); if memory ran out, lower --workers, "
+            "and in any case run the command again."
+        )
+    raise (cause if isinstance(cause, UserError) else error) from None
+
+
+def _nodes() -> Nodes:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -58,7 +58,7 @@ class Tally:
             dict(
                 zip(
                     OUTCOMES.names,
-                    (item.id, *outcome, item.path or item.part, file_size(item), task),
+                    (item.id, *outcome, file_of(item), file_size(item), task),
                     strict=True,
                 )
             )
@@ -98,8 +98,13 @@ def is_failure(outcomes: pa.Table) -> pa.ChunkedArray:
     return pc.invert(pc.is_in(outcomes["stage"], pa.array([STORED, DROPPED])))
 
 
+def file_of(item: Item) -> str:
+    """An item of sound features alone has only its `part`."""
+    return item.path or item.part
+
+
 def file_size(item: Item) -> int | None:
-    if item.bytes is None and item.path:
+    if item.bytes is None and file_of(item):
         with suppress(StorageError):  # a file that may not be read has an outcome of its own
-            return Place(item.path).info().size
+            return Place(file_of(item)).info().size
     return item.bytes

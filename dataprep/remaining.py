@@ -11,7 +11,7 @@ import pyarrow as pa
 from cad_avqa.errors import UserError
 from cad_avqa.progress import say
 from dataprep.output import Output
-from dataprep.receipts import file_size, is_failure
+from dataprep.receipts import file_of, file_size, is_failure
 from dataprep.schedule import Lineup, Task
 from dataprep.sources.items import items_of
 
@@ -23,18 +23,21 @@ FILES_COMPARED = 1000
 class Remaining:
     places: np.ndarray
     """In the lineup, of the clips that were never tried or are to be tried again."""
+    retried: int
     repairs: list[Task]
     """The tasks of published shards that have gone missing."""
 
 
 def remaining(lineup: Lineup, output: Output, retry: bool) -> Remaining:
     settled = np.zeros(len(lineup), bool)
+    retried = 0
     to_compare: list[dict[str, Any]] = []
     lost, behind_lost = output.lost(), defaultdict(list)
     for rows in output.outcomes():
         places, failed = lineup.places(rows["id"]), is_failure(rows).to_numpy()
         listed = places >= 0
         settled[places[listed & ~(failed & retry)]] = True
+        retried += int((listed & failed & retry).sum())
         to_compare += rows.filter(listed & ~failed).slice(0, FILES_COMPARED - len(to_compare)).to_pylist()
         tasks = rows["task"].to_numpy()
         for row in np.flatnonzero(np.isin(tasks, list(lost)) & (listed | ~failed)):
@@ -48,7 +51,7 @@ def remaining(lineup: Lineup, output: Output, retry: bool) -> Remaining:
                 "restore it, or first repeat the command that made it."
             )
         repairs.append(Task(number, lineup.take(np.sort(behind_lost[number])), shard.clips))
-    return Remaining(np.flatnonzero(~settled), repairs)
+    return Remaining(np.flatnonzero(~settled), retried, repairs)
 
 
 def _check_same_files(lineup: Lineup, earlier: list[dict[str, Any]]) -> None:
@@ -60,11 +63,11 @@ def _check_same_files(lineup: Lineup, earlier: list[dict[str, Any]]) -> None:
     for row, item, size in zip(earlier, items, sizes, strict=True):
         if size is None or size == row["bytes"]:
             continue
-        if item.path != row["path"]:
+        if file_of(item) != row["path"]:
             raise UserError(
-                f"{item.path} and {row['path']}, which is prepared already, both have the id {item.id}; "
+                f"{file_of(item)} and {row['path']}, which is prepared already, both have the id {item.id}; "
                 "rename the new file, or give another --out."
             )
-        changed.append(item.path)
+        changed.append(file_of(item))
     if changed:
         say(f"Files that changed after they were prepared are not read again (first: {changed[0]}).")

@@ -20,7 +20,7 @@ from cad_avqa.shards.clip import Clip
 from cad_avqa.shards.manifest import Layout, Shard
 from cad_avqa.storage import OutageError, Place
 from dataprep.decoding import LocalDecoding, RemoteDecoding
-from dataprep.receipts import Receipt, Tally
+from dataprep.receipts import Receipt, Tally, file_of
 from dataprep.recipe import Recipe
 from dataprep.schedule import Lineup, Task
 from dataprep.sources.items import Item, items_of
@@ -49,7 +49,7 @@ class Brief:
     @classmethod
     def of(cls, recipe: Recipe, lineup: Lineup, claim: Claim | None) -> "Brief":
         first = items_of(lineup.take(np.arange(min(len(lineup), FIRST_ITEMS))))
-        folders = (Path(path).parent for item in first if (path := item.path or item.part).startswith("/"))
+        folders = (Path(path).parent for item in first if (path := file_of(item)).startswith("/"))
         return cls(recipe, first, next(filter(os.path.isdir, folders), None), claim)
 
 

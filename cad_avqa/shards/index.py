@@ -25,13 +25,17 @@ SCHEMA = pa.schema(
 
 
 def write_index(folder: Place, parts: Iterable[pa.Table]) -> None:
-    """Join the shards' rows, holding only a row group or so in memory."""
-    with (folder / INDEX).writing() as file, pq.ParquetWriter(file, SCHEMA, write_statistics=False) as writer:
-        held = SCHEMA.empty_table()
+    write_rows(folder / INDEX, SCHEMA, parts)
+
+
+def write_rows(place: Place, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
+    """Join tables into the same bytes however they were split, holding only a row group or so in memory."""
+    with place.writing() as file, pq.ParquetWriter(file, schema, write_statistics=False) as writer:
+        held = schema.empty_table()
         for part in parts:
             held = pa.concat_tables([held, part])
             if full := len(held) - len(held) % ROWS_PER_GROUP:
-                writer.write_table(held.slice(0, full), ROWS_PER_GROUP)
+                writer.write_table(held.slice(0, full).combine_chunks(), ROWS_PER_GROUP)
                 held = held.slice(full)
         if len(held):
-            writer.write_table(held)
+            writer.write_table(held.combine_chunks())

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cad_avqa.errors import UserError
+from cad_avqa.shards.index import write_rows
 from cad_avqa.storage import Place
 
 LEDGER = "ledger.parquet"
@@ -11,8 +12,7 @@ SCHEMA = pa.schema({"id": pa.string(), "stage": pa.string(), "reason": pa.string
 
 
 def write_ledger(folder: Place, failures: pa.Table) -> None:
-    with (folder / LEDGER).writing() as file:
-        pq.write_table(failures.select(SCHEMA.names), file)
+    write_rows(folder / LEDGER, SCHEMA, [failures.select(SCHEMA.names)])
 
 
 def read_ledger(folder: Place) -> pa.Table:
