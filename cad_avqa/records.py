@@ -1,6 +1,8 @@
 """Frozen dataclasses to and from the plain data that manifests and run folders store."""
 
+import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -33,6 +35,16 @@ def check_version(data: object, newest: int, source: object) -> None:
         raise UserError(
             f"{source} has format version {version}, and this release reads up to {newest}; upgrade cad-avqa."
         )
+
+
+def read_record(kind: type[Record], file: Path, newest: int) -> Record:
+    """A versioned record from a JSON file."""
+    try:
+        data = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"{file} cannot be read ({error}); restore it from a copy.") from None
+    check_version(data, newest, file)
+    return from_plain(kind, data, file)
 
 
 def differences(stored: Mapping[str, Any], given: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

@@ -26,6 +26,10 @@ COMMANDS = {
     "evaluate": ("scores:evaluate", "Predict and score a split with a finetuned run."),
     "score": ("scores:score", "Score a file of predictions."),
     "compare": ("scores:compare", "Print runs side by side, as in the papers' tables."),
+    "ask": ("ask:ask", "Answer questions about a video or sound file."),
+    "export": ("export:export", "Write a finetuned model as a folder that stands alone."),
+    "report": ("report:report", "Write one page about a run: curves, speed, restarts and scores."),
+    "doctor": ("doctor:doctor", "Check what would break a launch, and say how to fix it."),
     "submit": ("submit:submit", "Send a command to Slurm or to a Ray cluster."),
 }
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from rich.cells import cell_len
 
+from cad_cli.text import printable
 from finetune.comparison.table import Cell, Column, Table
 from finetune.scoring import Interval, Scores
 
@@ -52,7 +53,7 @@ def heading(column: Column) -> str:
 
 def _aligned(lines: Sequence[Sequence[str]]) -> str:
     """The first column to the left, the others to the right."""
-    lines = [[re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", cell) for cell in line] for line in lines]
+    lines = [[printable(cell) for cell in line] for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 
     def padded(place: int, cell: str) -> str:

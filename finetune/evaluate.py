@@ -5,6 +5,7 @@ from dataclasses import replace
 from cad_avqa.training.run import Run
 from finetune import results
 from finetune.datasets import load_dataset
+from finetune.mistakes import commonest, write_mistakes
 from finetune.predict import predict
 from finetune.predictions import write_predictions
 from finetune.scoring import TOP, Scores, score
@@ -23,5 +24,6 @@ def evaluate(run: Run, settings: EvaluateSettings) -> Scores:
     asked, rankings = predict(run, dataset.split(settings.split), TOP, settings)
     scores = score(dataset, settings.split, asked, rankings)
     write_predictions(results.predictions_file(run, settings.split), asked, rankings)
+    write_mistakes(results.mistakes_file(run, settings.split), commonest(asked, rankings))
     results.write_scores(results.scores_file(run, settings.split), scores)
     return scores

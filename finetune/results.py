@@ -15,8 +15,7 @@ SPLIT_TABLE = "split.csv"
 
 
 def finetune_settings(run: Run) -> FinetuneSettings:
-    if run.about().command != "finetune":
-        raise UserError(f"{run.path} is a pretraining run and answers no questions; finetune it with --init.")
+    run.require_finetuning()
     return run.settings(FinetuneSettings)
 
 
@@ -26,6 +25,15 @@ def predictions_file(run: Run, split: str) -> Path:
 
 def scores_file(run: Run, split: str) -> Path:
     return run.path / f"scores-{quote(split, safe='')}.json"
+
+
+def mistakes_file(run: Run, split: str) -> Path:
+    return run.path / f"mistakes-{quote(split, safe='')}.json"
+
+
+def evaluated(run: Run) -> list[Scores]:
+    """The scores of every split that the run has been evaluated on."""
+    return [read_scores(file) for file in sorted(run.path.glob("scores-*.json"))]
 
 
 def write_scores(path: Path, scores: Scores) -> None:

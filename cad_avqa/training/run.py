@@ -89,6 +89,12 @@ class Run:
     def data(self, kind: type[Record]) -> Record:
         return from_plain(kind, self._read("data.json"), self.path / "data.json")
 
+    def require_finetuning(self) -> None:
+        if self.about().command != "finetune":
+            raise UserError(
+                f"{self.path} is a pretraining run and answers no questions; finetune it with --init."
+            )
+
     def finished_weights(self) -> Path:
         self.about()
         if not self.weights.exists():

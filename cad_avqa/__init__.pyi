@@ -1,0 +1,20 @@
+# The public names. `__init__.py` reads this file, and imports each on first use.
+from .answering.excerpt import Excerpt as Excerpt
+from .answering.model import Model as Model
+from .answering.model import load as load
+from .answering.reply import Reply as Reply
+from .dataset import Sample as Sample
+from .dataset import ShardDataset as ShardDataset
+from .errors import UserError as UserError
+from .models.contextual_block import ContextualBlock as ContextualBlock
+from .models.cross_attention_block import CrossAttentionBlock as CrossAttentionBlock
+from .models.folded_attention import FoldedAttention as FoldedAttention
+from .models.folded_attention import Tokens as Tokens
+from .models.inputs import Inputs as Inputs
+from .models.inputs import Stream as Stream
+from .models.networks.cad import CAD as CAD
+from .models.networks.mwafm import MWAFM as MWAFM
+from .models.networks.question_only import QuestionOnly as QuestionOnly
+from .models.networks.st_avqa import STAVQA as STAVQA
+from .models.settings import Architecture as Architecture
+from .models.settings import Sizes as Sizes

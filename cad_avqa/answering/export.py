@@ -1,0 +1,67 @@
+"""Writing a model as a folder that needs neither its run nor its shards. Imports no torch."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import safetensors.numpy
+
+from cad_avqa.answering.stored import DESCRIPTION, WEIGHTS, Description, Stored, with_local
+from cad_avqa.claim import CLAIM, claiming
+from cad_avqa.encoders.names import identity, local_path, model_files
+from cad_avqa.errors import UserError
+from cad_avqa.records import to_plain
+from cad_avqa.storage import PARTIAL, Place, explained
+
+STAGE = f".export{PARTIAL}"
+
+Texts = Callable[[Description], Mapping[str, str]]
+"""Further files by name, such as the model card, for the model as the export describes it."""
+
+
+def export(stored: Stored, out: Place, texts: Texts) -> None:
+    if out.remote:
+        raise UserError(f"--out {out} is not a local folder; export to one, and upload that.")
+    folder = Path(out.path)
+    with claiming(out), explained(out):
+        if held := {path.name for path in folder.iterdir() if not path.name.startswith((CLAIM, STAGE))}:
+            raise UserError(f"--out {out} is not empty ({min(held)}); name a new or empty folder.")
+        stage = folder / STAGE
+        shutil.rmtree(stage, ignore_errors=True)
+        try:
+            _fill(stage, stored, texts)
+            for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == DESCRIPTION):
+                entry.rename(folder / entry.name)  # the description makes it an export, so it goes last
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+
+
+def _fill(folder: Path, stored: Stored, texts: Texts) -> None:
+    folder.mkdir()
+    weights = safetensors.numpy.save(stored.weights)
+    (folder / WEIGHTS).write_bytes(weights)
+    description = replace(
+        stored.description,
+        encoders=with_local(stored.description.encoders, partial(_copy_encoder, folder)),
+        sha256=hashlib.sha256(weights).hexdigest(),
+    )
+    for name, text in {
+        **texts(description),
+        DESCRIPTION: json.dumps(to_plain(description), indent=1),
+    }.items():
+        (folder / name).write_text(text, "utf-8")
+
+
+def _copy_encoder(folder: Path, part: str, name: str) -> str:
+    """Nobody else could fetch a local model, so it travels along. Returns its name within the export."""
+    source = local_path(name)
+    assert source
+    target = Path("encoders", part)
+    (folder / target).mkdir(parents=True)
+    for file in model_files(source) if source.is_dir() else [source]:
+        shutil.copyfile(file, folder / target / file.name)
+    return f"{target if source.is_dir() else target / source.name}#{identity(name)}"

@@ -1,0 +1,142 @@
+"""A trained model, ready to be asked. It needs neither Ray nor DeepSpeed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from cad_avqa.answering.excerpt import Excerpt
+from cad_avqa.answering.reply import STREAM_NAMES, Candidate, Reply
+from cad_avqa.answering.stored import WEIGHTS, Stored, read_stored
+from cad_avqa.encoders.words import load_words
+from cad_avqa.errors import UserError
+from cad_avqa.media import DecoderName, Limits, Media, MediaError
+from cad_avqa.media.guard import Decoder
+from cad_avqa.models.inputs import Inputs
+from cad_avqa.models.network import Network, network_named
+from cad_avqa.models.settings import MAX_WORDS
+from cad_avqa.shards.clip import Clip
+from cad_avqa.shards.manifest import Layout
+from cad_avqa.storage import explained
+from cad_avqa.training.batches import embed, sizes_of, whole_clips
+from cad_avqa.training.ranks import best_device
+from cad_avqa.training.settings import require_at_least
+
+if TYPE_CHECKING:
+    from cad_avqa.answering.encoding import FileEncoder
+
+
+def load(path: str | PathLike[str], device: str | torch.device | None = None) -> "Model":
+    """The model of a finished `cad finetune` or of `cad export`; by default on a GPU if there is one."""
+    return Model(read_stored(Path(path).expanduser().absolute()), torch.device(device or best_device()))
+
+
+class Model:
+    network: Network
+
+    def __init__(self, stored: Stored, device: torch.device) -> None:
+        self.folder, self.description, self.device = stored.folder, stored.description, device
+        self.answers = self.description.answers
+        self.words = load_words(self.description.encoders.words)
+        sizes = sizes_of(self.words, self.description.layout, len(self.answers))
+        network = network_named(self.description.model)(self.description.network, sizes)
+        try:
+            network.load_state_dict({name: torch.tensor(value) for name, value in stored.weights.items()})
+        except RuntimeError:
+            raise UserError(
+                f"{self.folder / WEIGHTS} does not fit the settings beside it; restore both from a copy."
+            ) from None
+        self.network = network.to(device).eval()
+
+    def encode(
+        self,
+        file: str | PathLike[str],
+        *,
+        start: float = 0.0,
+        end: float | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (frozen)
+        decoder: DecoderName | None = None,
+    ) -> Excerpt:
+        """Decode and encode a video or sound file, or a cut of it in seconds, once for many questions."""
+        from cad_avqa.media.decode import check_decoder
+
+        path, decoder = Path(file).expanduser(), decoder or self.description.decoder
+        if not path.is_file():
+            raise UserError(f"{file} is not a file on this machine; give the path of a video or sound file.")
+        if not 0 <= start < (math.inf if end is None else end):
+            raise UserError(f"Nothing lies between --start {start} and --end {end}; give 0 ≤ start < end.")
+        if not self.network.streams:
+            return Excerpt(None, 0)
+        check_decoder(decoder)
+        encoder = self._file_encoder
+        try:
+            with explained(path), Decoder(decoder, limits) as decoding:
+                return encoder(Media(str(path.absolute()), start, end), decoding)
+        except MediaError as error:
+            raise UserError(f"{path}: {error}.") from None
+
+    @torch.no_grad()
+    def ask(self, media: str | PathLike[str] | Excerpt | Clip, question: str, top: int = 5) -> Reply:
+        """`media` is a file, what `encode` made of one, or a clip from shards with this model's encoders."""
+        require_at_least(1, top=top)
+        if not question.strip():
+            raise UserError("The question is empty; give one, in quotes.")
+        if isinstance(media, Clip):
+            media = Excerpt(media, media.cues)
+        elif not isinstance(media, Excerpt):
+            media = self.encode(media)
+        inputs = self._inputs(media.clip, question)
+        best = self.network(inputs).logits[0].topk(len(self.answers))
+        ranked = zip(best.indices[:top].tolist(), best.values.softmax(dim=0)[:top].tolist(), strict=True)
+        present = [name for name in self.network.streams if getattr(inputs, name).mask.any()]
+        attention = self.network.attention(inputs)
+        return Reply(
+            question,
+            tuple(Candidate(self.answers[label], probability) for label, probability in ranked),
+            media.seconds,
+            {name: attention[name][0].cpu().numpy() for name in present if name in attention},
+            tuple(self._notes(question, present)),
+        )
+
+    @cached_property
+    def _file_encoder(self) -> "FileEncoder":
+        encoders = self.description.encoders
+        if any(name.startswith("features:") for name in (encoders.picture, encoders.sound)):
+            raise UserError(
+                f"{self.folder} was trained on ready-made features, so it cannot encode a file; "
+                "prepare the file's features in the same way, and use `cad evaluate --shards`."
+            )
+        from cad_avqa.answering.encoding import FileEncoder  # timm takes seconds to import
+
+        return FileEncoder(self.description, self.device)
+
+    def _inputs(self, clip: Clip | None, question: str) -> Inputs:
+        streams = {name: whole_clips(name, self._layout(clip), [clip]) for name in self.network.streams}
+        keys = torch.zeros(1, dtype=torch.int64)  # nothing is drawn outside training
+        inputs = Inputs(*embed(self.words, [question]), streams.get("audio"), streams.get("visual"), keys)
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), inputs)
+
+    def _layout(self, clip: Clip | None) -> Layout:
+        layout = self.description.layout
+        assert layout and clip
+        if clip.audio.features.shape[1] != layout.audio_channels or (
+            clip.visual and clip.visual.features.shape[1:] != (layout.cells, layout.visual_channels)
+        ):
+            raise UserError(f"{clip.id} is from other encoders than {self.folder}; prepare it with the same.")
+        return replace(layout, dtype="int8" if clip.audio.features.dtype == np.int8 else "float16")
+
+    def _notes(self, question: str, present: list[str]) -> Iterator[str]:
+        if not self.network.streams:
+            yield "This model answers from the question alone."
+        for name in self.network.streams:
+            if name not in present:
+                yield f"The file has no {STREAM_NAMES[name]}, which this model would use."
+        if self.words.embed([question], MAX_WORDS + 1)[1].all():
+            yield f"The model reads only the first {MAX_WORDS} words or word pieces of a question."

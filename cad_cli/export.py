@@ -1,0 +1,108 @@
+"""`cad export`, and the model card that it writes."""
+
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from cad_avqa.answering.export import export as write_export
+from cad_avqa.answering.stored import Description, read_stored
+from cad_avqa.encoders.names import shown
+from cad_avqa.progress import say
+from cad_avqa.records import to_plain
+from cad_avqa.storage import Place
+from cad_avqa.training.run import Run
+from cad_cli.score_formats import scores_as_text
+from cad_cli.text import printable
+from finetune import results
+from finetune.scoring import Scores
+
+CARD = """\
+# {model}, trained on {dataset}
+
+Answers a question about a video or sound file by choosing among {answers:,} answers, which `model.json` lists.
+
+```sh
+cad ask THIS_FOLDER video.mp4 "Your question?"
+```
+
+```python
+import cad_avqa
+
+print(cad_avqa.load("THIS_FOLDER").ask("video.mp4", "Your question?").answer)
+```
+
+## Scores
+
+{scores}
+
+## Training
+
+{training}
+
+## Frozen encoders
+
+{encoders}
+
+Those under `encoders/` were copied from local files. The others are downloaded on first use. Each has a licence
+of its own, as has the training data.
+
+## Limits
+
+- It always gives one of its answers, even to a question or a file unlike any that it was trained on.
+- Its probabilities are not calibrated.
+- Of a file longer than a minute it takes 60 seconds, evenly spread.
+"""
+
+
+def export(run: Path, /, *, out: str) -> None:
+    """Write a finetuned model as a folder that stands alone, with a card of its scores.
+
+    Args:
+        run: A finished run of `cad finetune`. Evaluate it first, so that the card has scores.
+        out: A new or empty folder.
+    """
+    folder = Run(run.absolute())
+    folder.require_finetuning()
+    stored, scores = read_stored(folder.path), results.evaluated(folder)
+    size = sum(weight.size for weight in stored.weights.values())
+
+    def texts(description: Description) -> dict[str, str]:
+        return {"README.md": _card(folder, description, size, scores)} | {
+            results.scores_file(folder, one.split).name: json.dumps(to_plain(one), indent=1) for one in scores
+        }
+
+    write_export(stored, Place.of(out), texts)
+    say(f"Exported to {out}." + ("" if scores else " Its card has no scores: the run was never evaluated."))
+
+
+def _card(run: Run, description: Description, size: int, scores: Sequence[Scores]) -> str:
+    """It names no path: an export is made to be shared."""
+    settings, encoders = results.finetune_settings(run), description.encoders
+    training = {
+        "weights": f"{size:,}",
+        "started from": "an earlier run's weights" if settings.init else "random weights",
+        "steps": f"{run.about().steps:,} of {settings.batch_size} questions",
+        "learning rate": f"{settings.learning_rate:g}, {settings.schedule}",
+        "seed": str(settings.seed),
+        "exported by": f"cad-avqa {version('cad-avqa')}",
+    }
+    parts = ("picture", "sound", "words") if description.layout else ("words",)
+    return CARD.format(
+        model=description.model,
+        dataset=settings.dataset,
+        answers=len(description.answers),
+        scores="\n\n".join(_literal(scores_as_text(one)) for one in scores) or "None were measured.",
+        training=_facts(training),
+        encoders=_facts({part: shown(getattr(encoders, part)) for part in parts}),
+    )
+
+
+def _facts(facts: Mapping[str, str]) -> str:
+    return _literal("\n".join(f"{name:<15}{printable(value)}" for name, value in facts.items()))
+
+
+def _literal(text: str) -> str:
+    """Unlike a fenced block, an indented one cannot be closed by anything in users' text."""
+    return textwrap.indent(text, "    ")

@@ -1,0 +1,26 @@
+"""`cad report`."""
+
+from pathlib import Path
+
+from cad_avqa.training.run import Run
+
+REPORT = "report.html"
+
+
+def report(run: Path, /, *, alignment: bool = True) -> None:
+    """Write one self-contained page into the run's folder, and print its path.
+
+    Args:
+        run: A run of `cad pretrain` or `cad finetune`. It may still be training.
+        alignment: For a pretraining run, draw the alignment matrix, which reads some held-out clips.
+    """
+    print(write_report(Run(run.absolute()), alignment))
+
+
+def write_report(run: Run, alignment: bool = True) -> Path:
+    run.about()  # a wrong path need not wait for matplotlib to load
+
+    from cad_cli.report.page import render
+
+    run.write(REPORT, render(run, alignment))
+    return run.path / REPORT
