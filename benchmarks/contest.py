@@ -54,11 +54,21 @@ def contest(
     return Result(name, min(one.median for one in timings[1:]) / timings[0].median, target, timings, note)
 
 
-def take_turns(sides: Mapping[str, Side], rounds: int) -> tuple[tuple[Timing, ...], list[Any]]:
-    """An untimed first round warms caches, and gives each side's output and peak memory."""
-    outputs, peaks = zip(*map(with_peak_memory, sides.values()), strict=True)
-    seconds = [[seconds_for(side) for side in sides.values()] for _ in range(rounds)]
-    return tuple(map(Timing.of, sides, zip(*seconds, strict=True), peaks)), list(outputs)
+def take_turns(
+    sides: Mapping[str, Side], rounds: int, warm_up: bool = True
+) -> tuple[tuple[Timing, ...], list[Any]]:
+    """The first round gives each side's output and peak memory. As a warm-up it is not timed."""
+    outputs, peaks, seconds = [], [], []
+    for side in sides.values():
+        started = time.perf_counter()
+        output, peak = with_peak_memory(side, every=0.05 if warm_up else 2)
+        seconds.append([] if warm_up else [time.perf_counter() - started])
+        outputs.append(output)
+        peaks.append(peak)
+    for _ in range(rounds if warm_up else rounds - 1):
+        for times, side in zip(seconds, sides.values(), strict=True):
+            times.append(seconds_for(side))
+    return tuple(map(Timing.of, sides, seconds, peaks)), outputs
 
 
 def seconds_for(side: Side) -> float:
@@ -67,7 +77,7 @@ def seconds_for(side: Side) -> float:
     return time.perf_counter() - started
 
 
-def with_peak_memory(side: Side, every: float = 0.05) -> tuple[Any, int]:
+def with_peak_memory(side: Side, every: float) -> tuple[Any, int]:
     done, samples = threading.Event(), [_memory("self")]
 
     def watch() -> None:

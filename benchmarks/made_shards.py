@@ -8,7 +8,7 @@ import numpy as np
 from cad_avqa.encoders.settings import PRESETS
 from cad_avqa.shards.clip import Clip, Track
 from cad_avqa.shards.index import write_index
-from cad_avqa.shards.manifest import Layout, Manifest, write_manifest
+from cad_avqa.shards.manifest import Dtype, Layout, Manifest, write_manifest
 from cad_avqa.shards.writer import write_shard
 from cad_avqa.storage import Place
 
@@ -17,13 +17,13 @@ CUES, PER_SHARD = 10, 256
 QUESTION = "what is the name of the instrument that the man on the stage plays"
 
 
-def make_shards(folder: Path, shards: int) -> Place:
+def make_shards(folder: Path, shards: int, dtype: Dtype = "float16") -> Place:
     random, place = np.random.default_rng(0), Place.of(folder)
-    noise = random.standard_normal(2**21, np.float32).astype(np.float16)
+    noise = random.standard_normal(2**21, np.float32)
 
     def track(*token: int) -> Track:
         first, size = random.integers(2**20), CUES * int(np.prod(token))
-        return Track(noise[first : first + size].reshape(CUES, *token), np.ones(CUES, bool))
+        return Track.store(noise[first : first + size].reshape(CUES, *token), np.ones(CUES, bool), dtype)
 
     def clip(name: str) -> Clip:
         return Clip(
@@ -44,5 +44,10 @@ def make_shards(folder: Path, shards: int) -> Place:
     write_index(place, (rows for _, rows in written))
     encoders = replace(PRESETS["standard"], words=PRESETS["small"].words)
     listed = tuple(shard for shard, _ in written)
-    write_manifest(place, Manifest(encoders=encoders, layout=LAYOUT, clips=shards * PER_SHARD, shards=listed))
+    write_manifest(
+        place,
+        Manifest(
+            encoders=encoders, layout=replace(LAYOUT, dtype=dtype), clips=shards * PER_SHARD, shards=listed
+        ),
+    )
     return place

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from benchmarks.baselines.plain_cad import unfolded
 from benchmarks.contest import Result, Side, contest
-from benchmarks.plain_cad import unfolded
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.network import Aligner, network_named
 from cad_avqa.models.settings import AS_PUBLISHED, MAX_CUES, Architecture, Sizes

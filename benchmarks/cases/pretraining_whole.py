@@ -26,7 +26,7 @@ def results(scratch: Path) -> Iterator[Result]:
     task = Pretraining.of(run)
     objective = task.first_objective()
     step = stepper(objective, task.batch(0, np.arange(BATCH)))
-    loss, bare_peak = with_peak_memory(step)
+    loss, bare_peak = with_peak_memory(step, every=0.05)
     np.testing.assert_allclose(loss, lines[0]["loss"], rtol=1e-3)
     command = Timing.of(
         "cad pretrain, a step", [line["step_seconds"] for line in lines[WARM_UP:]], command_peak

@@ -38,6 +38,8 @@ class Frozen:
         if precision == "auto" and has_fast_bf16(device):
             cosine = F.cosine_similarity(exact, self._run(probe, bf16=True), dim=-1)
             self.bf16 = bool(cosine.mean() >= LEAST_COSINE)
+        if self.bf16:
+            self._narrow_weights(probe)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return self.on_device(inputs).cpu().numpy()
@@ -46,6 +48,24 @@ class Frozen:
         starts = range(0, len(inputs), self.batch)
         outputs = [self._run(inputs[start : start + self.batch], self.bf16) for start in starts]
         return torch.cat(outputs) if outputs else torch.zeros(0, *self.shape, device=self.device)
+
+    def _narrow_weights(self, probe: np.ndarray) -> None:
+        """Autocast would narrow these layers' weights again for every batch. The results are the same."""
+
+        def narrow(layer: nn.Module, inputs: object, output: Tensor) -> None:
+            if output.dtype == torch.bfloat16:
+                narrowed.append(layer)
+
+        narrowed: list[nn.Module] = []
+        layers = (
+            layer for layer in self.network.modules() if type(layer) in (nn.Linear, nn.Conv1d, nn.Conv2d)
+        )
+        hooks = [layer.register_forward_hook(narrow) for layer in layers]
+        self._run(probe, bf16=True)
+        for hook in hooks:
+            hook.remove()
+        for layer in narrowed:
+            layer.bfloat16()
 
     def _run(self, inputs: np.ndarray, bf16: bool) -> Tensor:
         with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):

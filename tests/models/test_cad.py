@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from benchmarks.plain_cad import unfolded
+from benchmarks.baselines.plain_cad import unfolded
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.networks.cad import CAD
 from cad_avqa.models.settings import Architecture, Sizes

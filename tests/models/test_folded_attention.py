@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from benchmarks.plain_cad import PlainAttention, project
+from benchmarks.baselines.plain_cad import PlainAttention, project
 from cad_avqa.models.codes import place_codes, time_codes
 from cad_avqa.models.folded_attention import FoldedAttention, Tokens
 

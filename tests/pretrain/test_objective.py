@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.plain_cad import unfolded
+from benchmarks.baselines.plain_cad import unfolded
 from cad_avqa.models.settings import Architecture
 from pretrain.task import Pretraining
 from tests.support.runs import pretrain, small_settings
