@@ -19,12 +19,16 @@ class FinetuneSettings(TrainingSettings, DatasetSettings):
     """Without --shards, other word vectors than the preset's: a hub name or a GloVe or fastText file."""
     epochs: int = 25
     """Passes over the training questions."""
+    label_share: float = 1.0
+    """Train on the questions of only this share of the training media, drawn by the seed."""
     skip_missing: bool = False
     """Leave out questions whose media is not in the shards; scores say how many."""
 
     def __post_init__(self) -> None:
         TrainingSettings.__post_init__(self)
         DatasetSettings.__post_init__(self)
+        if not 0 < self.label_share <= 1:
+            raise UserError(f"--label-share cannot be {self.label_share}; give a share above 0, up to 1.")
         if self.init and not self.shards:
             raise UserError("--init needs --shards, made with the same encoders as that run's.")
         if self.words and self.shards:

@@ -71,9 +71,10 @@ class Finetuning(Task[FinetuneSettings, QaData]):
         shards = Shards(Place.of(settings.shards)) if settings.shards else None
         encoders = _encoders(settings, shards)
         media, answers = shards if reads_media else None, dataset.answers()
+        labelled = _share_of(dataset.split("train"), settings.label_share, settings.seed)
         train, val = (
-            examples(dataset.split(split), answers, media, settings.skip_missing)
-            for split in ("train", "val")
+            examples(questions, answers, media, settings.skip_missing)
+            for questions in (labelled, dataset.split("val"))
         )
         if missing := sum(one.clip == MISSING for one in train + val):
             say(
@@ -179,6 +180,13 @@ def _encoders(settings: FinetuneSettings, shards: Shards | None) -> Encoders:
             f"{settings.shards} was not made with --preset {settings.preset}; leave the flag out."
         )
     return shards.manifest.encoders
+
+
+def _share_of(questions: Sequence[Question], share: float, seed: int) -> list[Question]:
+    media = sorted({question.media for question in questions})
+    drawn = draws.permutation(draws.derive(draws.root(seed), "labels"), len(media))
+    kept = {media[number] for number in drawn[: max(1, round(share * len(media)))]}
+    return [question for question in questions if question.media in kept]
 
 
 def _streams(settings: FinetuneSettings) -> tuple[str, ...]:

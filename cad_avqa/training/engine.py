@@ -63,6 +63,9 @@ class Engine:
         self.engine = self.deepspeed.initialize(model=objective, optimizer=self.adam, config=config)[0]
         if not settings.zero:
             self.adam.register_step_pre_hook(self._guard)
+            self.engine.enable_backward_allreduce = (
+                ranks.size > 1
+            )  # alone, it would only copy the gradients twice
 
     def step(self, passes: Sequence[Pass], batch_size: int, rate: float) -> dict[str, Tensor]:
         """One update. Returns this rank's sums of the objective's figures, and `skipped`, on the device."""

@@ -17,11 +17,15 @@ from tensorboardX.proto.summary_pb2 import Summary
 
 from cad_avqa.training.run import Run
 
+FLUSH_SECONDS = 5
+"""Between flushes of the TensorBoard file, each of which waits for the disk."""
 
-@dataclass(frozen=True)
+
+@dataclass
 class Log:
     lines: BufferedWriter
     events: EventsWriter  # not SummaryWriter, whose background thread hangs the run on a full disk
+    flushed_at: float = 0.0
 
     def write(self, step: int, figures: dict[str, float], held_out: dict[str, float]) -> None:
         line = {"step": step, **_finite(figures)} | ({"held_out": _finite(held_out)} if held_out else {})
@@ -33,11 +37,17 @@ class Log:
             value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         )
         self.events.write_event(Event(wall_time=time.time(), step=step, summary=summary))
-        self.events.flush()
+        if time.monotonic() - self.flushed_at > FLUSH_SECONDS:
+            self._flush_events()
 
     def sync(self) -> None:
         """Before a checkpoint: a resume from it will not write these steps again."""
         os.fsync(self.lines.fileno())
+        self._flush_events()
+
+    def _flush_events(self) -> None:
+        self.events.flush()
+        self.flushed_at = time.monotonic()
 
 
 @contextmanager
