@@ -1,0 +1,76 @@
+"""What is sent to a cluster, and how much of the cluster it asks for. Slurm and Ray share both."""
+
+import re
+import sys
+from dataclasses import dataclass
+
+from cad_avqa.errors import UserError
+from cad_avqa.storage import Place
+from cad_avqa.training.settings import require_at_least
+
+
+@dataclass(frozen=True)
+class Job:
+    words: tuple[str, ...]
+    """The command line after `cad`."""
+    out: str
+    """The run or the shards that it writes, as the command line gives them."""
+    ranks: int = 1
+    """The command's own --ranks."""
+
+    @property
+    def trains(self) -> bool:
+        return self.words[0] != "prepare"
+
+    @property
+    def place(self) -> Place:
+        return Place.of(self.out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    nodes: int = 1
+    """Machines to use."""
+    gpus_per_node: str | None = None
+    """A count, or on Slurm also TYPE:COUNT. Training starts one rank for each GPU. [default: none]"""
+    tasks_per_node: int | None = None
+    """Training ranks on each node, where there are no GPUs. [default: the command's --ranks over the nodes]"""
+    cpus_per_task: int | None = None
+    """Cores for each rank and its loaders; for `prepare`, for each node. [default: the cluster's]"""
+    retries: int = 3
+    """Give up after this many restarts in a row that added no checkpoint or shard."""
+    python: str | None = None
+    """The nodes' Python, with cad-avqa installed. [default: the one that runs this command]"""
+
+    def __post_init__(self) -> None:
+        require_at_least(
+            1, nodes=self.nodes, tasks_per_node=self.tasks_per_node, cpus_per_task=self.cpus_per_task
+        )
+        require_at_least(0, retries=self.retries)
+        if not re.fullmatch(r"([^:,]+:)?[0-9]+", self.gpus_per_node or "0"):
+            raise UserError(
+                f"--gpus-per-node cannot be {self.gpus_per_node}; give a count, as in 8 or a100:8."
+            )
+
+    @property
+    def gpus(self) -> int:
+        """On each node."""
+        return int((self.gpus_per_node or "0").rpartition(":")[2])
+
+    def module(self, name: str, *words: object) -> list[str]:
+        """The command that runs one of our modules on a node, with the working folder off its import path."""
+        return [self.python or sys.executable, "-P", "-m", name, *map(str, words)]
+
+    def tasks(self, job: Job) -> int:
+        """On each node."""
+        if not job.trains:
+            return 1
+        tasks = self.tasks_per_node or self.gpus or max(1, job.ranks // self.nodes)
+        if self.gpus and tasks != self.gpus:
+            raise UserError("Training starts one rank for each GPU; leave out --tasks-per-node.")
+        if job.ranks not in (1, self.nodes * tasks):
+            raise UserError(
+                f"The command has --ranks {job.ranks}, but {self.nodes} node(s) of {tasks} task(s) make "
+                f"{self.nodes * tasks}; leave --ranks out."
+            )
+        return tasks

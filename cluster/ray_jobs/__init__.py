@@ -1,0 +1,1 @@
+"""Jobs on a standing Ray cluster: submitted through Ray Jobs, with Ray Train placing the ranks."""

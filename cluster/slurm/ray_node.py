@@ -1,0 +1,120 @@
+"""Ray for the length of one command, inside an allocation.
+
+srun starts `python -m cluster.slurm.ray_node WORDS` on each node. The first runs Ray's head and then
+`cad WORDS`; the others run a Ray node for as long as that head answers.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from cad_avqa.progress import say
+from cad_avqa.quiet_ray import quiet_environment, ray_session, short_temporary_folder
+from cad_avqa.training import stopping
+from cluster.local import cad_command
+from cluster.ports import Address, address_towards, answers, free_port
+
+JOIN_SECONDS = 300
+
+# Other jobs may run Ray on the same nodes, so the system picks every port but the head's.
+ANY_PORT = [f"--{name}-port=0" for name in ("min-worker", "max-worker", "dashboard-agent-listen")]
+
+
+def main(words: Sequence[str]) -> int:
+    stopping.listen()
+    nodes = int(os.environ["SLURM_STEP_NUM_TASKS"])
+    # Ray would count the machine's cores, where the site does not confine a job to its own.
+    os.environ["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": int(os.environ["SLURM_CPUS_ON_NODE"])})
+    if nodes == 1:
+        return _run(words, "local")
+    host = socket.gethostbyname(os.environ["MASTER_ADDR"])
+    # Ray swaps 127.0.0.1 for an address of its own choice, and would then not answer at the first.
+    head = "127.0.0.2" if host == "127.0.0.1" else host, int(os.environ["MASTER_PORT"])
+    return _lead(head, nodes, words) if os.environ["SLURM_PROCID"] == "0" else _follow(head)
+
+
+def _lead(head: Address, nodes: int, words: Sequence[str]) -> int:
+    import ray
+
+    address = "{}:{}".format(*head)
+    ports = [f"--port={head[1]}", f"--ray-client-server-port={free_port()}"]
+    with _ray_node(head, "--head", *ports, "--include-dashboard=false", "--no-monitor") as wait:
+        wait(lambda: answers(head))
+        with ray_session(address):
+            wait(lambda: sum(node["Alive"] for node in ray.nodes()) == nodes)
+        say(f"Ray is up on {nodes} nodes.")
+        return _run(words, address)
+
+
+def _follow(head: Address) -> int:
+    _wait(lambda: answers(head), "Ray's head does not answer")
+    with _ray_node(head, "--address={}:{}".format(*head)):
+        while answers(head):  # even if this node's Ray has died: the others carry on without it
+            time.sleep(1)
+    return 0
+
+
+def _run(words: Sequence[str], address: str) -> int:
+    command = _start(cad_command(words), {"RAY_ADDRESS": address})
+    while command.poll() is None:
+        if stopping.requested.wait(0.2):
+            command.terminate()
+            return command.wait() and stopping.STOPPED
+    return 128 - command.returncode if command.returncode < 0 else command.returncode
+
+
+@contextmanager
+def _ray_node(head: Address, *options: str) -> Iterator[Callable[[Callable[[], bool]], None]]:
+    """Gives a function that waits for a condition, and fails with Ray's own words if this node dies first."""
+    with short_temporary_folder() as folder, tempfile.TemporaryDirectory() as home:
+        start = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *ANY_PORT, *options]
+        own = [f"--node-ip-address={address_towards(head)}", f"--temp-dir={folder}"]
+        node = _start([*start, *own], quiet_environment(Path(home)), subprocess.DEVNULL)
+
+        def wait(condition: Callable[[], bool]) -> None:
+            _wait(lambda: node.poll() is not None or condition(), "Not every node has joined Ray")
+            if node.returncode is not None:
+                sys.exit(f"cad: `ray start` ended with exit code {node.returncode}.")
+
+        try:
+            yield wait
+        finally:  # `ray stop` would end the user's other jobs too
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            node.wait()
+
+
+def _start(
+    command: list[str], variables: dict[str, str], stdout: int | None = None
+) -> subprocess.Popen[bytes]:
+    """Some sites send the time-limit signal to every process of a task. Ray must outlive it."""
+    return subprocess.Popen(
+        command,
+        env=os.environ | variables,
+        stdout=stdout,
+        preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
+    )
+
+
+def _wait(condition: Callable[[], bool], complaint: str) -> None:
+    deadline = time.monotonic() + JOIN_SECONDS
+    while not condition():
+        if stopping.requested.wait(0.5):
+            sys.exit(stopping.STOPPED)
+        if time.monotonic() > deadline:
+            sys.exit(f"cad: {complaint} after {JOIN_SECONDS} s; check that every node can reach MASTER_ADDR.")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,87 @@
+"""The batch script, as text. Nothing here needs Slurm or writes a file."""
+
+import re
+from pathlib import Path
+
+from cad_avqa.errors import UserError
+from cluster.job import Job
+from cluster.slurm.quoting import directive, file_pattern, shell
+from cluster.slurm.settings import SlurmSettings
+
+SCRIPT = """\
+#!/bin/bash
+{directives}
+
+set -e
+# On scancel or preemption: let the tasks save, then leave. Slurm itself requeues a preempted job.
+trap 'exit 143' TERM
+export MASTER_ADDR=$(hostname) MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
+{environment}
+cd {folder}
+
+# A minute before the time limit, USR2 makes the tasks save and exit with 75.
+# When one task has ended, the others get 30 s.
+srun --kill-on-bad-exit=0 --wait=30 ${{SLURM_CPUS_PER_TASK:+--cpus-per-task=$SLURM_CPUS_PER_TASK}} \\
+    {command} \\
+    && exit 0 || status=$?
+
+# Requeue, unless the command was wrong (2) or {retries} restarts in a row have saved nothing new.
+if ((status != 2)) && {may_retry}; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
+"""
+THREADS = "export OMP_NUM_THREADS=${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}"
+RAY_TOKEN = """\
+# Each task runs a Ray node, and the first also the command. The token lives and dies with the job.
+export RAY_AUTH_MODE=token RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -dc 0-9a-f)"""
+
+
+def render(job: Job, settings: SlurmSettings, path: Path) -> str:
+    """The script that is to be kept at `path`. Its log and its tally of restarts lie beside it."""
+    task = "cad_cli" if job.trains else "cluster.slurm.ray_node"
+    tally = path.with_suffix(".restarts")
+    return SCRIPT.format(
+        directives="\n".join(map(directive, options(job, settings, path))),
+        folder=shell([Path.cwd()]),
+        environment="\n".join([THREADS if job.trains else RAY_TOKEN, *settings.setup]),
+        command=shell(settings.module(task, *job.words)),
+        retries=settings.retries,
+        may_retry=shell(settings.module("cluster.retries", job.out, tally, settings.retries)),
+    )
+
+
+def options(job: Job, settings: SlurmSettings, path: Path) -> list[str]:
+    """For sbatch, one word each. Of two that disagree the later wins, so the user's own come last."""
+    values = {
+        "job-name": settings.job_name or f"cad-{job.words[0]}",
+        "partition": settings.partition,
+        "account": settings.account,
+        "nodes": settings.nodes,
+        "ntasks-per-node": settings.tasks(job),
+        "gpus-per-node": settings.gpus and settings.gpus_per_node,
+        "cpus-per-task": settings.cpus_per_task,
+        "mem": settings.mem,
+        "time": settings.time,
+        "output": file_pattern(path.with_suffix(".log")),
+        "open-mode": "append",
+        "signal": "USR2@60",
+    }
+    whole_nodes = not (
+        job.trains or settings.cpus_per_task or settings.gpus
+    )  # or Ray would get one core of each
+    return [
+        *(f"--{name}={value}" for name, value in values.items() if value),
+        "--requeue",
+        *["--exclusive"] * whole_nodes,
+        *map(_one_word, settings.sbatch),
+    ]
+
+
+def _one_word(option: str) -> str:
+    """From `qos=high`, `--qos high` or `-q high`. All that follows the name is the value."""
+    if short := re.fullmatch(r"(-[A-Za-z])[ =]?(.*)", option, re.DOTALL):
+        return short[1] + short[2]
+    if long := re.fullmatch(r"(?:--)?([a-z][\w-]*)(?:[ =](.*))?", option, re.DOTALL):
+        return f"--{long[1]}" if long[2] is None else f"--{long[1]}={long[2]}"
+    raise UserError(f"--sbatch {option!r} is not an option of sbatch; write it as in --sbatch qos=high.")

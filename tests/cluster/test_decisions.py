@@ -1,0 +1,82 @@
+"""When to start again, when a cluster is too small, and where Ray's dashboard is."""
+
+import os
+import socket
+
+import pytest
+
+from cad_avqa.errors import UserError
+from cad_avqa.storage import Place
+from cluster.ray_jobs.capacity import Need
+from cluster.ray_jobs.referee import Referee
+from cluster.ray_jobs.submit import dashboard
+from cluster.retries import may_retry
+from tests.support.runs import cad
+
+
+@pytest.mark.parametrize("work", ["checkpoints/step-{}", "shard-{}.tar"])
+def test_only_restarts_that_save_nothing_count_against_a_job(tmp_path, work):
+    def verdicts(count):
+        return [may_retry(Place.of(tmp_path), tmp_path / "tally", retries=2) for _ in range(count)]
+
+    for number in range(5):
+        (tmp_path / work.format(number)).mkdir(parents=True)
+        assert verdicts(2) == [True, True]
+    assert verdicts(1) == [False]
+
+
+def test_the_referee_ends_restarts_that_get_nowhere(tmp_path):
+    referee = Referee(Place.of(tmp_path), tmp_path / "tally", retries=2)
+    assert [referee.may_start() for _ in range(4)] == [True, True, True, False]
+    assert b"giving up" in referee.tell(stopping=False).output
+
+
+def test_the_referee_allows_no_restart_after_one_ranks_mistake(tmp_path):
+    referee = Referee(Place.of(tmp_path), tmp_path / "tally", retries=2)
+    assert referee.may_start()
+    referee.hear(b"a damaged shard\n", 2)
+    referee.hear(b"lost contact\n", 69)
+    assert not referee.may_start()
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        [{"CPU": 64}, {"CPU": 64}],
+        [{"CPU": 64, "GPU": 8}, {"CPU": 64}],  # enough in all, but on one node
+        [{"CPU": 15, "GPU": 2}, {"CPU": 17, "GPU": 2}],  # enough in all, but a task cannot span nodes
+    ],
+)
+def test_a_cluster_is_too_small_unless_each_task_fits_on_a_node(cluster):
+    need = Need(nodes=2, tasks=4, each={"CPU": 8, "GPU": 1})
+    assert not need.is_met(cluster, patience=600)
+    assert need.is_met([{"CPU": 16, "GPU": 2}] * 2, patience=0)
+    with pytest.raises(UserError, match="ask for less"):
+        need.is_met(cluster, patience=0)
+
+
+@pytest.mark.parametrize(
+    ("given", "variable", "expected"),
+    [
+        ("here:9000", "http://there:8265", "http://here:9000"),
+        (None, "https://there/ray", "https://there/ray"),
+        (None, "there:6379", "http://there:8265"),
+        (None, "ray://there:10001", "http://there:8265"),
+        (None, "auto", "http://127.0.0.1:8265"),
+    ],
+)
+def test_the_flag_and_then_the_variable_name_the_dashboard(monkeypatch, given, variable, expected):
+    monkeypatch.delenv("RAY_API_SERVER_ADDRESS", raising=False)
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    assert dashboard(given) == expected
+
+
+def test_a_dashboard_that_does_not_answer_is_an_error():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address, variables = (
+            "http://{}:{}".format(*deaf.getsockname()),
+            {"RAY_AUTH_TOKEN": "0", "no_proxy": "*"},
+        )
+        result = cad("submit", "ray", "--address", address, "--", "resume", "run", env=os.environ | variables)
+    assert result.returncode == 2 and "No Ray dashboard answers" in result.stderr

@@ -1,0 +1,99 @@
+"""The batch script, without Slurm."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cluster
+from cad_cli.main import main
+from cluster.slurm.quoting import shell
+
+PRETRAIN = ["pretrain", "--shards", "shards", "--out", "run"]
+PREPARE = ["prepare", "--input", "videos", "--out", "shards"]
+
+
+@pytest.fixture
+def script(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def script(*words):
+        assert main(["submit", "slurm", "--dry-run", *map(str, words)]) == 0
+        printed = capsys.readouterr()
+        assert not printed.err
+        return printed.out
+
+    return script
+
+
+def directives(script):
+    return {line.removeprefix("#SBATCH ") for line in script.splitlines() if line.startswith("#SBATCH")}
+
+
+def test_a_dry_run_needs_no_option_and_no_slurm_and_writes_nothing(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    text = script("--", *PRETRAIN)
+    assert text.startswith("#!/bin/bash\n")
+    assert " ".join(PRETRAIN) in text
+    assert {"--nodes=1", "--requeue", f"--output={tmp_path}/run/slurm/job-1.log"} <= directives(text)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["--nodes", 2, "--gpus-per-node", "a100:4", "--", *PRETRAIN], {"--nodes=2", "--ntasks-per-node=4"}),
+        (["--nodes", 2, "--", "cad", *PRETRAIN, "--ranks", 6], {"--ntasks-per-node=3"}),
+        (["--gpus-per-node", 4, "--", *PREPARE], {"--ntasks-per-node=1", "--gpus-per-node=4"}),
+        (["--nodes", 4, "--", *PREPARE], {"--exclusive"}),
+        (["--sbatch", "qos=high", "--sbatch=-C a|b", "--", *PRETRAIN], {"--qos=high", '"-Ca|b"'}),
+        (["--sbatch=--comment two words", "--", "resume", "run"], {'--comment="two words"'}),
+        (
+            ["--config", Path(cluster.__file__).with_name("examples") / "site.yaml", "--", *PRETRAIN],
+            {"--time=12:00:00", "--mem=256G", "--partition=gpu", "--account=my-project", "--qos=normal"},
+        ),
+    ],
+)
+def test_options_become_directives(script, words, expected):
+    assert expected <= directives(script(*words))
+
+
+def test_a_job_that_writes_to_s3_logs_under_the_working_folder(script, tmp_path):
+    text = script("--", "prepare", "--input", "videos", "--out", "s3://bucket/music")
+    assert f"--output={tmp_path}/slurm/music/job-1.log" in directives(text)
+
+
+def test_bash_reads_any_word_back_unchanged():
+    words = ["", "a b", "it's", '"$HOME" `id` $(id)', "\\n", "é\r\n'\\0", "\x011", "-*", os.fsdecode(b"\xff")]
+    line = f"printf '%s\\0' {shell(words)}"
+    assert line.isprintable()
+    printed = subprocess.run(["bash", "-c", line], capture_output=True, check=True).stdout
+    assert printed.split(b"\0")[:-1] == list(map(os.fsencode, words))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "give a whole command line"),
+        (["--", "evaluate", "run"], "give a whole command line"),
+        (["--", "pretrain", "--help"], "give a whole command line"),
+        (["--", *PRETRAIN, "--epoch", "3"], "--epoch"),
+        (["--", *PRETRAIN, "--steps", "0"], "--steps cannot be 0"),
+        (["--", "prepare", "--input", "videos"], "needs --out"),
+        (["--nodes", "0", "--", *PRETRAIN], "--nodes cannot be 0"),
+        (["--gpus-per-node", "many", "--", *PRETRAIN], "give a count"),
+        (["--gpus-per-node", "4", "--", *PRETRAIN, "--ranks", "8"], "leave --ranks out"),
+        (["--sbatch", "", "--", *PRETRAIN], "not an option of sbatch"),
+        (["--", "resume", "run"], "does not exist"),
+        (["--", "pretrain", "--shards", "shards", "--out", sys.prefix], "holds other work"),
+        (["--", *PREPARE], "sbatch is not on the PATH"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_queue(words, cause, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    assert main(["submit", "slurm", *words]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
