@@ -42,6 +42,7 @@ FORMS = {
     "semicolons.CSV": "sep=;\n" + separated([HEADER, *ROWS], ";"),
     "spaces.txt": separated([HEADER, *ROWS], " "),
     "mark.csv": "\ufeff" + separated([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "from-the-web.csv": CLEAN.replace("b c", "b\xa0c"),
     "old-mac.csv": separated([HEADER, *ROWS], lineterminator="\r"),
     "case.csv": separated([[" File_Name", "QUESTION ", "Answer"], *ROWS]),
     "title.csv": "Questions, second round\nanswer\n\n" + CLEAN,

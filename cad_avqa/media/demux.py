@@ -62,11 +62,13 @@ class Demuxer:
         closed = {"protocol_whitelist": "none", "format_whitelist": _self_contained_formats()}
         # Some containers announce a stream only when it starts, which may be late.
         patient = {"analyzeduration": str(3600 * av.time_base), "probesize": str(2**26)}
+        # An MP4's header says all that we need, so FFmpeg is kept from decoding frames to find out more.
+        described = {"codec_whitelist": "none"} if self.window.at(4, 4) == b"ftyp" else {}
         try:
             self.container: InputContainer = av.open(
                 self.window,
                 "r",
-                container_options=closed | patient,
+                container_options=closed | patient | described,
                 options=_pixel_cap(self.limits) | {"threads": "1"},
                 metadata_errors="replace",
             )

@@ -42,7 +42,7 @@ class _Frames:
             return None
         last = np.where(seen, times, -inf).argmax()
         usual = np.median(np.diff(frames)) if len(frames) > 1 else 0
-        return Reel(frames, keyframes, float(times[last] + max(durations[last], usual)), lag)
+        return Reel(frames, keyframes, float(times[last] + (durations[last] or usual)), lag)
 
 
 def survey(demuxer: Demuxer) -> Timeline:

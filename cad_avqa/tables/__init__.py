@@ -51,9 +51,13 @@ def read_table(
     except (ValueError, OSError, csv.Error, zipfile.BadZipFile, pa.ArrowNotImplementedError) as error:
         cause = str(error).partition("\n")[0][:160]
         raise UserError(f"{place} cannot be read ({cause}); save it again as UTF-8 CSV.") from None
-    values = {name: pc.utf8_trim_whitespace(table[name].fill_null("")) for name in table.column_names[1:]}
+    values = {name: _tidy(table[name]) for name in table.column_names[1:]}
     filled = reduce(pc.or_, (pc.not_equal(column, "") for column in values.values()))
     return pa.table(values | {"row": table["row"]}).filter(filled)
+
+
+def _tidy(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_trim_whitespace(pc.replace_substring(column.fill_null(""), "\N{NO-BREAK SPACE}", " "))
 
 
 def _suffix(name: str) -> str:

@@ -97,8 +97,8 @@ class Request:
     def _guess(self, rows: Sequence[list[str]]) -> Header | None:
         for above, cells in enumerate(rows):
             if self.headerless and (names := self.headerless([cell.strip() for cell in cells])):
-                # A row as full as the data is a header that we do not know, and its order may be any.
-                if any(_filled(row) >= max(_filled(cells), 2) for row in rows[:above]):
+                # A row as wide as the data is no title: it is a header that we do not know, or faulty data.
+                if any(_filled(row) > 1 and len(row) >= _filled(cells) for row in rows[:above]):
                     return None
                 return Header(above, [*names, *[""] * (len(cells) - len(names))], self.positions(names))
         return None

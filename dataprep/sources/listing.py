@@ -27,9 +27,13 @@ def list_items(settings: InputSettings) -> Listing:
         raise UserError(f"{where} holds no videos or sound files; check the path.")
     if settings.carried != "none":
         _check_carried(listing.items, settings.carried.removesuffix("s"), where)
-    items = _without_repeats(listing.items)
-    dropped = {**listing.dropped, "listed twice": len(listing.items) - len(items)}
-    return Listing(items, {reason: count for reason, count in dropped.items() if count})
+    batches, dropped = listing.items.to_batches(), dict(listing.dropped)
+    repeated = _repeated_rows(listing.items)
+    del listing  # so that each batch is freed as soon as it has been filtered
+    for number, mask in enumerate(np.split(repeated, np.cumsum([len(batch) for batch in batches])[:-1])):
+        batches[number] = batches[number].filter(~mask) if mask.any() else batches[number]
+    dropped["listed twice"] = int(repeated.sum())
+    return Listing(pa.Table.from_batches(batches), {why: count for why, count in dropped.items() if count})
 
 
 def _list_input(place: Place, settings: InputSettings) -> Listing:
@@ -54,12 +58,14 @@ def _check_carried(items: pa.Table, column: str, where: object) -> None:
         )
 
 
-def _without_repeats(items: pa.Table) -> pa.Table:
-    """A row that repeats another is dropped. Different clips with one id are an error."""
+def _repeated_rows(items: pa.Table) -> np.ndarray:
+    """True for each row that repeats an earlier one. Different clips with one id are an error."""
     earlier, later = repeats(items["id"])
-    if not len(later):
-        return items
-    ones, others = items.take(earlier), items.take(later)
+    rows = np.union1d(earlier, later)
+    marked = np.zeros(len(items), bool)
+    marked[rows] = True
+    few = items.filter(marked)  # `take` on the whole table would first copy each column into one piece
+    ones, others = (few.take(rows.searchsorted(places)) for places in (earlier, later))
     differs = (pc.not_equal(ones[name], others[name]).fill_null(False) for name in items.column_names)
     if (clash := pc.index(reduce(pc.or_, differs), True).as_py()) >= 0:
         (one,), (other,) = items_of(ones.slice(clash, 1)), items_of(others.slice(clash, 1))
@@ -67,6 +73,5 @@ def _without_repeats(items: pa.Table) -> pa.Table:
             raise UserError(f"The input lists {one.id} twice, with other times or words; keep one row.")
         first, second = sorted([one.path, other.path])
         raise UserError(f"{first} and {second} both have the id {one.id}; rename or remove one.")
-    kept = np.ones(len(items), bool)
-    kept[later] = False
-    return items.filter(kept)
+    marked[earlier] = False
+    return marked

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from cad_avqa.errors import UserError
 from cad_avqa.storage import Place
 
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|\.\d+)(e[+-]?\d+)? ?s?", re.IGNORECASE | re.ASCII)
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|\.\d+)(e[+-]?\d+)? ?s?", re.IGNORECASE)
 _THOUSANDS_OR_FRACTION = re.compile(r"[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"(?<=\d)(?:\s(?=\d{3})|,(?=\d{3}\.)|\.(?=\d{3},))")
 _SPAN = re.compile(r"[\[( ]*([^\[\](),; ]+) *[,; ] *([^\[\](),; ]+)[\]) ]*")
 
 
@@ -26,12 +27,12 @@ def is_span(text: str) -> bool:
 
 
 def seconds(text: str) -> float:
-    """From `69`, `69.5`, `69,5`, `1:09.5` or `00:01:09.500`. NaN for an empty cell."""
+    """From `69`, `69.5`, `69,5`, `1,069.5`, `1:09.5` or `00:01:09.500`. NaN for an empty cell."""
     if not text:
         return nan
     if _THOUSANDS_OR_FRACTION.fullmatch(text):
         raise ValueError("its comma may mark thousands or a fraction; write a point or nothing there")
-    if not (time := _TIME.fullmatch(text)):
+    if not (time := _TIME.fullmatch(_THOUSANDS.sub("", text))):
         raise ValueError("it is not a time; write seconds or hh:mm:ss")
     hours, minutes, rest, exponent = time.groups("")
     return 3600 * int(hours or 0) + 60 * int(minutes or 0) + float(rest.replace(",", ".") + exponent)

@@ -1,5 +1,6 @@
 """The same content lands in the same seconds however it is stored."""
 
+import tracemalloc
 from itertools import pairwise
 
 import av
@@ -203,3 +204,19 @@ def test_real_videos_decode_whole_and_as_a_plain_loop_does(real_data):
 
 def test_an_ogg_file_whose_last_packet_has_a_negative_duration_is_read(real_data):
     assert read_clip(real_data / "esc10" / "baby_cry" / "2-80482-A.ogg").sound_mask.tolist() == [True] * 5
+
+
+def test_an_hour_comes_in_bounded_chunks_and_memory(tmp_path):
+    times = [*range(0, 3600, 3), 3599.96]
+    path = write_media(
+        tmp_path / "hour.mkv", frame_times=times, sound_spans=[(0, 1), (3599, 3600)], sound="flac"
+    )
+    tracemalloc.start()
+    seconds = 0
+    for chunk in decode.decode(Media(str(path)), Want(rate=32000, size=(128, 128))):
+        assert chunk.first == seconds and time_shown(chunk.frames[0, 0]) == frames(seconds // 3 * 3 % 10)
+        seconds += len(chunk.frames)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert seconds == 3600 and chunk.sound_mask[-2:].tolist() == [False, True]
+    assert peak < 4 * decode.CHUNK_BYTES  # the whole clip is 19 times a chunk

@@ -22,7 +22,7 @@ FORMS = {
     "acav100m.csv": "-a.b,69,79\n-a.b,0,2.5\n007,3661,3671\n",
     "titled.tsv": "Video clips\n\n-a.b\t69.0\t79.0\n-a.b\t0\t2.50\n\n007\t3661\t3671",
     "spaces.txt": "-a.b   69  79\n-a.b 0 2.5\n007 3661 3671\n",
-    "german.csv": "\ufeffEnd (s);Video ID;Start (s)\r\n79,0;-a.b;69\r\n2,5;-a.b;0\r\n;;\r\n3671;007;3661\r\n",
+    "german.csv": "\ufeffEnd (s);Video ID;Start (s)\r\n79,0;-a.b;69\r\n2,5;-a.b;0\r\n;;\r\n3.671,0;007;3\xa0661\r\n",
     "clock.csv": "video,from,to\n-a.b,1:09,01:19.000\n-a.b,0:00,0:02.5\n007,1:01:01,01:01:11\n",
     "durations.csv": "file,start,duration\n./-a.b.mp4,69,10\n-a.b.mp4,0,2.5\n007.MKV,3661,10\n",
     "audioset.csv": "# Segments, 2017\n# YTID, start_seconds, end_seconds, positive_labels\n"
@@ -118,6 +118,7 @@ def test_captions_and_questions_are_carried_on_request(folder):
         ("clip,last,first\n007,10,0\n", "no column for"),
         ("id,start_ms,end_ms\n007,0,10000\n", "milliseconds"),
         ("id,start,end\nabsent,0,10\n", "none of the videos.*--videos"),
+        ("007,,10\n007,10,20\n", "no column for"),
         ("id,start,end\n", "holds no videos"),
         ("id,start,end\ntwin,0,10\n", r"x/twin\.mp4 and .*y/twin\.mp4 both go by twin"),
         ("id,start,end,clip_id\n007,0,10,c\n007,5,15,c\n", "lists c twice"),
