@@ -43,8 +43,8 @@ def ask(
         decoder: How to read the file. [default: as the model's training data was read]
     """
     require_at_least(1, top=top)
-    if not questions:
-        raise UserError('There is no question; give one after the file, as in "Which instrument is first?"')
+    if not questions or not all(map(str.strip, questions)):
+        raise UserError('A question is missing; give it after the file, as in "Who plays first?"')
     if explain and explain.suffix.lower() != ".png":
         raise UserError(f"--explain {explain} would hold a picture; give a name that ends in .png.")
 

@@ -17,10 +17,6 @@ def doctor(
     settings: Annotated[DoctorSettings, Flat] = DoctorSettings(),  # noqa: B008 (frozen)
     as_json: Json = False,
 ) -> int:
-    """Check what would break a launch, and say how to fix it. Exits with 1 if a check fails.
-
-    Start it with srun or torchrun to check several nodes, the network between them and their shared storage.
-    """
     findings, speaks = [], placement().rank == 0
     for finding in examine(settings):
         findings.append(finding)

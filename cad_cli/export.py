@@ -45,8 +45,8 @@ print(cad_avqa.load("THIS_FOLDER").ask("video.mp4", "Your question?").answer)
 
 {encoders}
 
-Those under `encoders/` were copied from local files. The others are downloaded on first use. Each has a licence
-of its own, as has the training data.
+An encoder is downloaded on first use, unless its name is a path in this folder. Each has a licence of its own,
+as has the training data.
 
 ## Limits
 
@@ -83,7 +83,7 @@ def _card(run: Run, description: Description, size: int, scores: Sequence[Scores
     training = {
         "weights": f"{size:,}",
         "started from": "an earlier run's weights" if settings.init else "random weights",
-        "steps": f"{run.about().steps:,} of {settings.batch_size} questions",
+        "steps": f"{run.about().steps:,}, with {settings.batch_size} questions in each",
         "learning rate": f"{settings.learning_rate:g}, {settings.schedule}",
         "seed": str(settings.seed),
         "exported by": f"cad-avqa {version('cad-avqa')}",

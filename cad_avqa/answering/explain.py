@@ -16,8 +16,8 @@ from cad_avqa.storage import replacing
 
 FRAMES = 6
 COLOURS = {"audio": "#d9730d", "visual": "#2767c5"}
-DARKEST = 0.8
-"""How much a cell without any attention is dimmed."""
+HEAT = (1.0, 0.15, 0.1, 0.65)
+"""Red, green, blue and opacity over a frame's most attended cell."""
 
 
 def explain(replies: Sequence[Reply], frames: np.ndarray | None, file: Path) -> None:
@@ -60,10 +60,10 @@ def _over_time(axes: Axes, reply: Reply, stream: str) -> None:
 
 
 def _on_frame(axes: Axes, frame: np.ndarray, weights: np.ndarray) -> None:
-    """Each cell is lit by its share of the attention on this frame."""
+    """The frame is grey, so that its own colours cannot pass for attention."""
     side = math.isqrt(len(weights))
-    shade = np.zeros((side, side, 4))
-    shade[..., 3] = DARKEST * (1 - weights / weights.max()).reshape(side, side)
-    for layer in frame, shade:
-        axes.imshow(layer, extent=(0, 1, 0, 1), interpolation="nearest" if layer is shade else None)
+    heat = np.tile(HEAT, (side, side, 1))
+    heat[..., 3] *= (weights / weights.max()).reshape(side, side)
+    axes.imshow(frame.mean(axis=-1), "gray", vmin=-40, vmax=220, extent=(0, 1, 0, 1))
+    axes.imshow(heat, interpolation="nearest", extent=(0, 1, 0, 1))
     axes.set_axis_off()

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from cad_avqa.training.curves import Curve
 
-POINTS = 150
+POINTS = 60
 COLOURS = ("#2767c5", "#d9730d", "#1a8f63", "#9350b8")
 GREY = "#687182"
 
@@ -41,7 +41,7 @@ def line_chart(title: str, lines: Sequence[Line], restarts: Sequence[int], from_
             curve, marker = training.thinned(POINTS), "." if len(training.steps) == 1 else ""
             axes.plot(curve.steps, curve.values, color=colour, lw=1.1, alpha=0.7, marker=marker, label=label)
         if held_out:
-            axes.plot(held_out.steps, held_out.values, "o", color=colour, ms=4.5, mec="white", mew=0.6)
+            axes.plot(held_out.steps, held_out.values, "o", color=colour, ms=6, mec="white", mew=0.6)
     for step in restarts:
         axes.axvline(step, color=GREY, lw=0.8, ls="--")
     if len(lines) > 1:
@@ -60,7 +60,7 @@ def matrix_chart(title: str, probabilities: np.ndarray) -> Chart:
     # At least twice chance, or a model that has learnt nothing would show its noise as a pattern.
     highest = max(np.nanmax(probabilities, initial=0), 2 / len(probabilities))
     image = axes.imshow(probabilities, cmap="Blues", vmin=0, vmax=highest, interpolation="none")
-    scale = figure.colorbar(image, format=PercentFormatter(1), shrink=0.9)
+    scale = figure.colorbar(image, format=PercentFormatter(1), ticks=MaxNLocator(5), shrink=0.8)
     scale.ax.tick_params(colors=GREY, labelsize=9)
     axes.set_xlabel("guessed second", color=GREY, size=9)
     axes.set_ylabel("true second", color=GREY, size=9)

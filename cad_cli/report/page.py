@@ -36,12 +36,12 @@ def render(run: Run, alignment: bool) -> str:
     summary, (training, held_out), started = run.summary(), curves(run), launches(run)
     restarts, scores = [launch.step for launch in started[1:]], results.evaluated(run)
     facts = {f"{one.split} accuracy": f"{one.accuracy:.2f}%" for one in scores}
-    facts |= {"steps": f"{summary['step']:,} of {summary['steps']:,}", **dict(_totals(training))}
+    facts |= {"steps": f"{summary['step']:,}" + ("" if summary["finished"] else f" of {summary['steps']:,}")}
     pages = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
     return pages.get_template("page.html", globals={"heading": heading, "title": title}).render(
         name=run.path.resolve().name,
         summary=summary,
-        facts=facts | {"restarts": len(restarts)},
+        facts={**facts, **dict(_totals(training)), "restarts": len(restarts)},
         evaluations=[(one, _mistakes(run, one.split)) for one in scores],
         learning=list(_learning(training, held_out, restarts)),
         matrices=_matrices(run) if alignment and summary["command"] == "pretrain" else None,
@@ -70,7 +70,8 @@ def _learning(training: Curves, held_out: Curves, restarts: Sequence[int]) -> It
             kind, _, head = re.sub(r"_(\d+)$", r":\1", name).partition(":")
             charts.setdefault(kind, []).append(Line(f"head {head}", training.get(name), held_out.get(name)))
     for kind, lines in charts.items():
-        yield line_chart(kind.replace("_", " ").capitalize() + ", %" * ("accuracy" in kind), lines, restarts)
+        unit = ", %" if "accuracy" in kind else ""
+        yield line_chart(kind.replace("_", " ").capitalize() + unit, lines, restarts)
 
 
 def _speed(training: Curves, restarts: Sequence[int]) -> Iterator[Chart]:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from cad_avqa.encoders.settings import Preset
 from cad_avqa.progress import say
 from cad_avqa.storage import Place
 from cad_avqa.training.placement import placement
@@ -14,10 +15,13 @@ from cluster.doctor import machine, schedulers, storage
 from cluster.doctor.finding import Finding
 from cluster.doctor.settings import DoctorSettings
 
+USUAL_PRESETS: tuple[Preset, ...] = ("small", "standard")
+"""`paper` has the models of `standard`."""
+
 
 def examine(settings: DoctorSettings) -> Iterator[Finding]:
-    """Under a launcher, every rank must run it to its end, and all get the same findings but the last two."""
-    places, place = [Place.of(path) for path in settings.path], placement()
+    """Under a launcher, every rank must run it to its end."""
+    places, place = [Place.of(path) for path in settings.path or ["."]], placement()
     yield from _together(settings, places) if place.size > 1 else _alone(settings, places)
     if place.rank == 0:
         yield schedulers.slurm(settings.slurm, settings.timeout)
@@ -47,10 +51,8 @@ def _together(settings: DoctorSettings, places: Sequence[Place]) -> Iterator[Fin
         )
     with joined(settings.timeout) as ranks:
         hosts = ranks.gather(socket.gethostname())
-        # One rank speaks for its machine; the others' trial folders would come and go under its feet.
-        own = (
-            [*_this_machine(settings, places, False)] if hosts.index(hosts[ranks.rank]) == ranks.rank else []
-        )
+        speaks_for_host = hosts.index(hosts[ranks.rank]) == ranks.rank
+        own = [*_this_machine(settings, places, on_cluster=False)] if speaks_for_host else []
         yield from merged(hosts, ranks.gather(own))
         yield from (collective.shared(ranks, place, hosts) for place in places)
         yield collective.all_reduce(ranks)
@@ -62,7 +64,8 @@ def _this_machine(settings: DoctorSettings, places: Sequence[Place], on_cluster:
     yield from (storage.writable(place, on_cluster) for place in places)
     if versions[0].status == "ok":  # the rest would stumble over a broken package
         yield from storage.free_space(places)
-        yield machine.models(settings.preset)
+        for preset in (settings.preset,) if settings.preset else USUAL_PRESETS:
+            yield machine.models(preset, needed=bool(settings.preset))
         yield machine.gpus()
 
 

@@ -68,7 +68,7 @@ def gpus() -> Finding:
     return Finding("warning", "GPUs", "NVIDIA's driver is installed, but torch can use no GPU", fix)
 
 
-def models(preset: Preset) -> Finding:
+def models(preset: Preset, needed: bool) -> Finding:
     from huggingface_hub import constants
 
     from cad_avqa.encoders.weights import is_cached
@@ -76,11 +76,9 @@ def models(preset: Preset) -> Finding:
     encoders = PRESETS[preset]
     names = encoders.picture, encoders.sound, encoders.words, CAPTION_MODELS[preset], QUESTION_MODELS[preset]
     if not (missing := [name for name in names if not is_cached(name)]):
-        return Finding("ok", "models", f"those of --preset {preset} are all in {constants.HF_HOME}")
-    return Finding(
-        "failed" if constants.HF_HUB_OFFLINE else "warning",
-        "models",
-        f"{constants.HF_HOME} lacks {', '.join(missing)}"
-        + ", and downloads are off" * constants.HF_HUB_OFFLINE,
-        f"run `cad prepare --preset {preset} --download-only` where there is a network, with this HF_HOME",
-    )
+        return Finding("ok", "models", f"--preset {preset} is in the cache")
+    seen = f"--preset {preset} lacks {', '.join(missing)} in {constants.HF_HOME}"
+    fix = f"run `cad prepare --preset {preset} --download-only` where there is a network, with this HF_HOME"
+    if needed and constants.HF_HUB_OFFLINE:
+        return Finding("failed", "models", f"{seen}, and HF_HUB_OFFLINE is set", fix)
+    return Finding("warning", "models", seen, fix)

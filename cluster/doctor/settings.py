@@ -8,10 +8,10 @@ from cad_avqa.training.settings import require_at_least
 
 @dataclass(frozen=True, kw_only=True)
 class DoctorSettings:
-    path: tuple[str, ...] = (".",)
-    """A folder or s3:// URL where shards or runs will go; repeat the flag for each. It need not exist."""
-    preset: Preset = "standard"
-    """Whose models to look for in the cache."""
+    path: tuple[str, ...] = ()
+    """A folder or s3:// URL where shards or runs will go; repeat the flag for each. [default: this folder]"""
+    preset: Preset | None = None
+    """Whose models to look for in the cache. [default: small and standard]"""
     ranks: int | None = None
     """Processes for the collective. Slurm and torchrun set their own. [default: one for each GPU, or 2]"""
     slurm: bool = False

@@ -23,7 +23,8 @@ FULL = 10**8
 
 def trial_claim(place: Place) -> AbstractContextManager[Claim]:
     """Lock and write as a job would, in a folder of its own, so that a job which is running is left alone."""
-    return claiming(place / f".doctor-{uuid.uuid4().hex[:8]}")
+    parent = place if place.remote else Place.of(_existing(Path(place.path)))
+    return claiming(parent / f".doctor-{uuid.uuid4().hex[:8]}")
 
 
 def writable(place: Place, on_cluster: bool) -> Finding:
@@ -35,7 +36,7 @@ def writable(place: Place, on_cluster: bool) -> Finding:
     kind = "S3" if place.remote else filesystem(_existing(Path(place.path)))
     seen = f"{place} can be written ({kind})"
     if on_cluster and not place.remote and not any(name in kind for name in NETWORKED):
-        fix = "every node must see shards and runs; use shared storage, and try `srun -N2 cad doctor` on it"
+        fix = "every node must see shards and runs; use shared storage (`cad doctor` under srun proves that it is)"
         return Finding("warning", "storage", f"{seen}, but seems to be this machine's own disk", fix)
     return Finding("ok", "storage", seen)
 
@@ -65,4 +66,5 @@ def _room(folder: str, comfortable: int, fix: str) -> Finding:
 
 
 def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if os.path.exists(folder)).resolve()  # noqa: PTH110 (never raises)
+    """The path or its nearest parent. Unlike `Path.exists`, this passes over a folder that may not be read."""
+    return next(filter(os.path.exists, (path, *path.parents))).resolve()
