@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,7 @@ NOTES = {"caption": ["text", "description"], "question": []}
 BLOCK_ROWS = 2**18
 _MEDIA_SUFFIX = rf"(?i)\.({'|'.join(sorted(MEDIA_SUFFIXES))})$"
 
-Texts = pa.ChunkedArray
+Texts: TypeAlias = pa.ChunkedArray
 
 
 def list_clips(place: Place, settings: InputSettings) -> Listing:

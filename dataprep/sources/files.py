@@ -41,7 +41,8 @@ def parent(place: Place) -> Place:
 
 def split_glob(place: Place) -> tuple[Place, Pattern]:
     """The deepest folder that a path names outright, and the pattern below it."""
-    root, pattern = place, ()
+    root = place
+    pattern: Pattern = ()
     while re.search(r"[*?[]", root.url) and not root.exists():
         root, pattern = parent(root), (root.name, *pattern)
     return root, pattern
