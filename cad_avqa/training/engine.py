@@ -60,6 +60,8 @@ class Engine:
             },
         }
         self.deepspeed = import_deepspeed(ranks.device)
+        # Otherwise it clones the process group without our timeout, and a cut link hangs it for 30 minutes.
+        self.deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
         self.engine = self.deepspeed.initialize(model=objective, optimizer=self.adam, config=config)[0]
         if not settings.zero:
             self.adam.register_step_pre_hook(self._guard)
