@@ -1,0 +1,103 @@
+"""`cad submit ray` on two real Ray nodes of one core each, with authentication on."""
+
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from cad_avqa.quiet_ray import quiet_environment, short_temporary_folder
+from cad_avqa.shards.manifest import read_manifest
+from cad_avqa.storage import Place
+from cad_avqa.training.run import Run, saved_steps
+from cad_avqa.training.stopping import STOPPED
+from cluster.slurm.ray_node import ANY_PORT
+from tests.support.launches import line_count, outcome, pretrain_words, wait_for_training
+from tests.support.runs import cad, started
+
+pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("users_folder")]
+
+SUBMIT = ["submit", "ray", "--address", "http://127.0.0.1:8266"]
+NODES = {
+    "127.0.0.2": ["--head", "--port=6380", "--dashboard-port=8266"],
+    "127.0.0.3": ["--address=127.0.0.2:6380"],
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def two_nodes(tmp_path_factory, one_thread):
+    older = set(psutil.process_iter())
+    with ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        variables = os.environ | quiet_environment(tmp_path_factory.mktemp("home"))
+        for address, role in NODES.items():
+            folder = stack.enter_context(short_temporary_folder())
+            stack.callback(_end_ray, older)
+            own = [f"--node-ip-address={address}", f"--temp-dir={folder}", "--num-cpus=1", *ANY_PORT, *role]
+            subprocess.run([Path(sys.executable).with_name("ray"), "start", *own], env=variables, check=True)
+        yield
+
+
+def _end_ray(older):
+    for process in set(psutil.process_iter()) - older:
+        with suppress(psutil.NoSuchProcess):
+            if process.environ().get("RAY_AUTH_TOKEN") == os.environ["RAY_AUTH_TOKEN"]:
+                process.kill()
+
+
+def _workers():
+    """Ray Train's workers, which are the parents of the run's ranks."""
+    found = psutil.process_iter(["cmdline"])
+    return [one.parent() for one in found if one.info["cmdline"][3:5] == ["cad_cli", "pretrain"]]
+
+
+def test_a_run_stopped_by_ctrl_c_and_by_a_killed_worker_ends_as_an_unbroken_one(unbroken, tmp_path):
+    out = tmp_path / "run $HOME 'x' %s"
+    command = [*SUBMIT, "--nodes", 2, "--", *unbroken.words(out.name)]
+    with started(*command) as client:
+        wait_for_training(out, launch=1)
+        client.send_signal(signal.SIGINT)
+        said = client.communicate()[1]
+    step = line_count(Run(out).metrics)
+    assert client.returncode == STOPPED and f"Stopped, with step {step} saved" in said, said
+    assert saved_steps(Run(out).checkpoints)[-1] == step
+
+    with started(*command) as client:
+        wait_for_training(out, launch=2)
+        workers = _workers()
+        assert len({worker.ppid() for worker in workers}) == 2, "the ranks share a node"
+        workers[0].kill()
+        said = client.communicate()[1]
+    assert client.returncode == 0 and "has finished" in said, said
+    assert line_count(Run(out).launches) == 3
+    assert outcome(out) == unbroken.outcome
+
+
+def test_a_users_mistake_on_the_cluster_is_shown_once_and_returned():
+    result = cad(*SUBMIT, "--", *pretrain_words("no-shards", "run", 10))
+    assert result.returncode == 2
+    assert result.stderr.count("cad: error:") == 1, result.stderr
+
+
+def test_a_cluster_that_is_too_small_is_an_error(shards):
+    result = cad(*SUBMIT, "--", *pretrain_words(shards, "run", 10, "--ranks", 3))
+    assert result.returncode == 2 and "has room for 2" in result.stderr, result.stderr
+    assert not Path("run").exists()
+
+
+def test_a_wrong_token_is_refused(shards):
+    result = cad(*SUBMIT, "--", *pretrain_words(shards, "run", 10), env=os.environ | {"RAY_AUTH_TOKEN": "0"})
+    assert result.returncode == 2 and "missing or wrong" in result.stderr, result.stderr
+
+
+def test_prepare_uses_both_nodes(videos):
+    words = ["prepare", "--input", videos, "--out", "shards", "--preset", "small", "--no-captions"]
+    result = cad(*SUBMIT, "--", *words, "--shard-clips", 1)
+    assert result.returncode == 0 and "workers: 2," in result.stderr, result.stderr
+    assert read_manifest(Place.of("shards")).clips == len(list(videos.iterdir()))
