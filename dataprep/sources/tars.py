@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from cad_avqa.media import MediaError
 from cad_avqa.media.suffixes import MEDIA_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES, split_suffix
-from cad_avqa.storage import Place
+from cad_avqa.storage import Place, explained
 from dataprep.sources.files import is_hidden
 
 NOTES = ["url", "caption", "question"]
@@ -79,7 +79,7 @@ def find_members(tar: Place, key: str) -> list[Span]:
 
 def _from_log(log: Place) -> tuple[pa.Table, int]:
     """video2dataset's own table of a tar, which spares reading the tar's every header."""
-    with log.open() as file:
+    with explained(log), log.open() as file:
         parquet = pq.ParquetFile(file)
         if not {"key", "status"} <= set(parquet.schema_arrow.names):
             raise pa.ArrowInvalid("not video2dataset's table")
@@ -113,7 +113,8 @@ def _contents(tar: Place, size: int) -> _Contents:
 
 @contextmanager
 def _open(tar: Place) -> Iterator[io.BufferedReader]:
-    with io.BufferedReader(tar.open(), 2**14) as file:  # one request reads a clip's small members too
+    # The buffer lets one request read all of a clip's small members.
+    with explained(tar), io.BufferedReader(tar.open(), 2**14) as file:
         yield file
 
 
