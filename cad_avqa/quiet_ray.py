@@ -33,7 +33,7 @@ LONGEST_TEMPORARY_PATH = 25
 
 
 def quiet_environment(home: Path) -> dict[str, str]:
-    """The variables for `ray start`, which also needs --node-ip-address to leave public DNS alone.
+    """The variables for `ray start`. It still aims a UDP socket at public DNS, but sends nothing.
 
     The dashboard skips the metadata addresses only if the home folder holds a certain file. So the empty
     folder `home` gets that file, and a link to everything in the real one.

@@ -26,8 +26,9 @@ def _connect(process: int) -> fs.FileSystem:
         retry_strategy=fs.AwsStandardS3RetryStrategy(int(_setting("max_attempts") or ATTEMPTS)),
         connect_timeout=10,
         request_timeout=60,
-        background_writes=False,  # or a whole shard would queue up in memory
-        allow_delayed_open=True,  # a small file is then one request
+        # Only with these two does a failed request abort an upload. Otherwise closing publishes the rest.
+        background_writes=True,
+        allow_delayed_open=False,
     )
 
 

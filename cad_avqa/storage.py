@@ -6,6 +6,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ from cad_avqa.errors import UserError
 
 PARTIAL = ".partial"
 """The ending of a file or folder that is still being written."""
+UPLOAD_BYTES = 40 * 2**20
+"""Four of Arrow's parts, which travel at once."""
 
 _LASTING_CURES: dict[int | None, str] = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space and run the command again"),
@@ -86,10 +89,20 @@ def _uploading(place: "Place") -> Iterator[BinaryIO]:
     with explained(tempfile.gettempdir()), tempfile.TemporaryFile() as spool:
         yield spool
         spool.seek(0)
-        # One call into C++, which Ctrl-C cannot cut in two. The spool has no name, so a kill leaves none.
-        source = f"/dev/fd/{spool.fileno()}"
-        with explained(place):
-            fs.copy_files(source, place.path, destination_filesystem=place.filesystem, use_threads=False)
+        with ThreadPoolExecutor(1) as thread:  # where Ctrl-C cannot cut it in two
+            thread.submit(_upload, os.dup(spool.fileno()), place).result()
+
+
+def _upload(descriptor: int, place: "Place") -> None:
+    """Not `fs.copy_files`, which reports success when the last request fails."""
+    with (
+        os.fdopen(descriptor, "rb") as source,
+        explained(place),
+        place.filesystem.open_output_stream(place.path, compression=None) as stream,
+    ):
+        while block := source.read(UPLOAD_BYTES):
+            stream.write(block)
+            stream.flush()  # waits for the parts, or a whole shard would queue up in memory
 
 
 @dataclass(frozen=True)

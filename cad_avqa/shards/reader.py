@@ -56,7 +56,7 @@ class Shards:
             file, spans = self._open(place)
             offset, size, expected = spans[number - self.starts[place]].tolist()
             members = split_members(memoryview(file.read_at(size, offset)))
-        except OSError as error:
+        except (OSError, pa.ArrowInvalid) as error:
             raise UserError(
                 f"{path} cannot be read ({error}); check it with `cad inspect --verify`."
             ) from None

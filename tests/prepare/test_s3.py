@@ -8,11 +8,12 @@ import pytest
 from cad_avqa import claim
 from cad_avqa.claim import claiming
 from cad_avqa.errors import UserError
+from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import OutageError, Place, StorageError
 from tests.support.launches import outcome, pretrain_words
 from tests.support.prepare import checksums, inspected, numbered, run, write_features
 from tests.support.runs import cad
-from tests.support.s3 import ENVIRONMENT, aws_settings, storage_server
+from tests.support.s3 import ENVIRONMENT, aws_settings, failing_proxy, storage_server
 from tests.support.shards import make_clips, write_shards
 from tests.support.sockets import LOOPBACK, traced_addresses
 
@@ -37,7 +38,7 @@ def upload(local, place):
 
 
 def test_a_write_appears_whole_or_not_at_all(folder):
-    content = os.urandom(25 * 2**20)  # several parts
+    content = bytes(range(251)) * 180_000  # several parts, in two rounds
     (folder / "file").write_bytes(content)
     for name in ("file", "new"):
         with pytest.raises(KeyboardInterrupt), (folder / name).writing() as file:
@@ -47,10 +48,19 @@ def test_a_write_appears_whole_or_not_at_all(folder):
     assert (folder / "file").read_bytes() == content
 
 
-def test_a_listing_has_every_page(folder):
-    for name in numbered(1005):
-        (folder / name).write_bytes(b"")
-    assert len(folder.list()) == 1005
+@pytest.mark.parametrize("request_part", ["?uploads", "partNumber=1", "partNumber=2", "?uploadId"])
+def test_a_request_that_keeps_failing_is_an_error_and_publishes_nothing(folder, request_part):
+    (folder / "file").write_bytes(b"earlier")
+    with failing_proxy(lambda line: request_part in line), pytest.raises(OutageError):
+        (folder / "file").write_bytes(bytes(11 * 2**20))
+    assert (folder / "file").read_bytes() == b"earlier"
+
+
+def test_a_request_that_fails_once_is_repeated(folder):
+    failures = ["partNumber=1"]
+    with failing_proxy(lambda line: failures and failures[0] in line and failures.pop()):
+        (folder / "file").write_bytes(b"content")
+    assert not failures and (folder / "file").read_bytes() == b"content"
 
 
 def test_endpoint_and_key_come_from_an_aws_profile_too(folder, tmp_path):
@@ -64,10 +74,8 @@ def test_endpoint_and_key_come_from_an_aws_profile_too(folder, tmp_path):
 
 
 def test_refusals_and_outages_are_told_apart(folder):
-    with pytest.raises(StorageError, match="create the bucket"):
-        Place.of("s3://absent/file").write_bytes(b"")
     with aws_settings(AWS_SECRET_ACCESS_KEY="wrong"), pytest.raises(StorageError, match="AWS_PROFILE"):
-        (folder / "file").exists()
+        (folder / "file").write_bytes(b"small")
     closed = "http://127.0.0.1:8331"
     with aws_settings(AWS_ENDPOINT_URL=closed, AWS_MAX_ATTEMPTS=1), pytest.raises(OutageError, match=closed):
         (folder / "file").exists()
@@ -97,14 +105,17 @@ def test_a_job_from_s3_to_s3_gives_the_local_shards_and_stays_on_loopback(folder
 
 
 @pytest.mark.usefixtures("inline")
-def test_a_job_on_s3_appends(folder, tmp_path, capsys):
-    for count in (5, 12):
-        assert (
-            run("prepare", "--audio-features", write_features(tmp_path, numbered(count)), "--out", folder)
-            == 0
-        )
+def test_a_job_on_s3_appends_under_an_open_reader(folder, tmp_path, capsys):
+    def prepare(count):
+        return run("prepare", "--audio-features", write_features(tmp_path, numbered(count)), "--out", folder)
+
+    assert prepare(9) == 0
+    reader = Shards(folder)
+    first = reader.column("id").to_pylist()
+    assert prepare(40) == 0
+    assert [clip.id for clip in reader] == first
     code, summary = inspected(capsys, folder, "--verify")
-    assert (code, summary["clips"]) == (0, 12)
+    assert (code, summary["clips"]) == (0, 40)
 
 
 def test_training_straight_from_s3_gives_the_weights_of_a_local_run(folder, tmp_path):

@@ -2,8 +2,12 @@
 
 import contextlib
 import json
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
+import threading
 
 import psutil
 import pytest
@@ -26,8 +30,10 @@ def aws_settings(**variables):
         for name, value in variables.items():
             patch.delenv(name, raising=False) if value is None else patch.setenv(name, str(value))
         s3._connect.cache_clear()
-        yield
-    s3._connect.cache_clear()
+        try:
+            yield
+        finally:
+            s3._connect.cache_clear()
 
 
 @contextlib.contextmanager
@@ -49,6 +55,27 @@ def storage_server(folder):
     finally:
         server.kill()
         server.wait()
+
+
+@contextlib.contextmanager
+def failing_proxy(fails):
+    """Put a proxy before the server, which hangs up on each request for whose first line `fails` holds."""
+
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", 8333)) as server:
+                other = {self.request: server, server: self.request}
+                while data := (source := select.select(other, [], [])[0][0]).recv(2**20):
+                    if data.startswith((b"PUT ", b"POST ")) and fails(data.partition(b"\r")[0].decode()):
+                        break
+                    other[source].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        with aws_settings(AWS_ENDPOINT_URL=f"http://127.0.0.1:{proxy.server_address[1]}", AWS_MAX_ATTEMPTS=2):
+            yield
+        proxy.shutdown()
 
 
 def _user(name, secret, *actions):
