@@ -63,6 +63,14 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def read_exactly(file: pa.NativeFile, size: int, offset: int) -> bytes:
+    """For bytes that are known to be there: a server's short answer must not pass for a short file."""
+    content = file.read_at(size, offset)
+    if len(content) < size:
+        raise OSError(f"only {len(content):,} of {size:,} bytes came")
+    return content
+
+
 def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
@@ -161,7 +169,7 @@ class Place:
 
     def read_bytes(self) -> bytes:
         with explained(self), self.open() as file:
-            return file.read()
+            return read_exactly(file, file.size(), 0)
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:

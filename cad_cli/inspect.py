@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from cad_avqa.errors import UserError
 from cad_cli.options import Json
+from cad_cli.text import printable
 
 FAILURES_SHOWN = 10
 
@@ -26,13 +27,13 @@ def inspect(
     as_json: Json = False,
 ) -> int:
     from cad_avqa.storage import Place
-    from cad_avqa.training.run import CONFIG, Run
+    from cad_avqa.training.run import Run
 
     folder = Place.of(path)
-    if not folder.remote and (folder / CONFIG).exists():
+    if not folder.remote and (run := Run(Path(folder.path))).exists():
         if verify:
             raise UserError(f"{folder} is a run, and `cad resume` checks its checkpoints; drop --verify.")
-        summary = Run(Path(folder.path)).summary()
+        summary = run.summary()
         print(json.dumps(summary) if as_json else _aligned(_run_lines(summary)))
         return 0
     return _inspect_shards(path, verify, samples, as_json)
@@ -98,5 +99,4 @@ def _shard_lines(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _aligned(lines: Iterator[tuple[str, str]]) -> str:
-    """Ids and captions are users' text, so control characters are shown and not obeyed."""
-    return "\n".join(f"{label:<12}{text if text.isprintable() else repr(text)}" for label, text in lines)
+    return "\n".join(f"{label:<12}{printable(text)}" for label, text in lines)

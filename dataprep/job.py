@@ -38,10 +38,10 @@ def prepare(settings: PrepareSettings) -> Manifest:
     with claiming(folder) as claim:
         manifest = _Job(settings, recipe, lineup, claim).run(listing.dropped)
     if not manifest.clips:
-        cause = f"they failed, {mostly(read_ledger(folder))}" if manifest.failed else "all were dropped"
-        raise UserError(
-            f"No clip was stored in {folder}: {cause}; see `cad inspect`, and then --retry-failed."
-        )
+        why = "all were dropped; `cad inspect` counts them by reason"
+        if manifest.failed:
+            why = f"they failed, {mostly(read_ledger(folder))}; cure that and add --retry-failed"
+        raise UserError(f"No clip was stored in {folder}: {why}.")
     return manifest
 
 
