@@ -8,7 +8,8 @@ from finetune.datasets import DATASETS
 from finetune.evaluate import evaluate
 from finetune.settings import EvaluateSettings
 from tests.support.annotations import file_name, write_annotations
-from tests.support.runs import cad, losses
+from tests.support.commands import succeed
+from tests.support.runs import losses
 
 SPLITS = {
     "train": [(0, "what is it?", "low"), (1, "what is it?", "high"), (1, "who is there?", "nobody")],
@@ -28,10 +29,7 @@ def shards(tmp_path_factory):
         else:
             write_video(media / name, np.full((seconds, 32, 32, 3), (30, 220)[number % 2], np.uint8), sound)
     out = tmp_path_factory.mktemp("prepared") / "shards"
-    done = cad(
-        "prepare", "--input", media, "--out", out, "--preset", "small", "--no-captions", "--workers", 1
-    )
-    assert done.returncode == 0, done.stderr
+    succeed("prepare", "--input", media, "--out", out, "--preset", "small", "--no-captions")
     return out
 
 
