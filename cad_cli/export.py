@@ -83,6 +83,7 @@ def _card(run: Run, description: Description, size: int, scores: Sequence[Scores
     training = {
         "weights": f"{size:,}",
         "started from": "an earlier run's weights" if settings.init else "random weights",
+        "labels": f"those of {settings.label_share:.0%} of the training media",
         "steps": f"{run.about().steps:,}, with {settings.batch_size} questions in each",
         "learning rate": f"{settings.learning_rate:g}, {settings.schedule}",
         "seed": str(settings.seed),

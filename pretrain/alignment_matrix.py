@@ -56,6 +56,8 @@ def alignment_matrix(run: Run) -> AlignmentMatrix:
         heads, _ = objective.guess(batch)
         guesses.append(torch.stack([log_probability for log_probability, _ in heads]))
         usable.append(batch.inputs.audio.mask & batch.inputs.visual.mask)
+    if not torch.cat(usable).any():
+        raise UserError(f"No held-out clip of {run.path} has both sound and picture; hold out more clips.")
     return AlignmentMatrix(
         step, videos, objective.network.attends, *mean_guesses(torch.cat(guesses, dim=1), torch.cat(usable))
     )

@@ -60,7 +60,9 @@ def matrix_chart(title: str, probabilities: np.ndarray) -> Chart:
     # At least twice chance, or a model that has learnt nothing would show its noise as a pattern.
     highest = max(np.nanmax(probabilities, initial=0), 2 / len(probabilities))
     image = axes.imshow(probabilities, cmap="Blues", vmin=0, vmax=highest, interpolation="none")
-    scale = figure.colorbar(image, format=PercentFormatter(1), ticks=MaxNLocator(5), shrink=0.8)
+    scale = figure.colorbar(
+        image, format=PercentFormatter(1), ticks=MaxNLocator(5, steps=[1, 2, 5, 10]), shrink=0.8
+    )
     scale.ax.tick_params(colors=GREY, labelsize=9)
     axes.set_xlabel("guessed second", color=GREY, size=9)
     axes.set_ylabel("true second", color=GREY, size=9)

@@ -39,7 +39,9 @@ def bed(tmp_path_factory):
     questions = ["--dataset", "custom", "--annotations", "questions.csv"]
     with contextlib.chdir(folder):
         succeed("prepare", "--input", "videos", "--out", "shards", *models, *unusual)
-        succeed("pretrain", *short, "--out", "runs/pretrained", "--checkpoint-every", 2)
+        succeed(
+            "pretrain", *short, "--out", "runs/pretrained", "--checkpoint-every", 2, "--held-out-share", 0.5
+        )
         succeed("finetune", *short[:-2], *questions, "--out", "runs/finetuned")
         succeed("evaluate", "runs/finetuned")
     return folder

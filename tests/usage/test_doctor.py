@@ -17,6 +17,7 @@ from cluster.doctor import collective, machine, schedulers, storage
 from cluster.doctor.examination import merged
 from cluster.doctor.finding import Finding
 from cluster.local import cad_command
+from tests.support.runs import cad
 from tests.support.slurm import ask, running_slurm
 from tests.support.sockets import LOOPBACK, traced_addresses
 
@@ -120,4 +121,5 @@ def test_ray_is_asked_only_when_named(monkeypatch):
     assert schedulers.ray_cluster(None).status == "ok"
     assert schedulers.ray_cluster("127.0.0.1:1").status == "failed"
     assert schedulers.ray_cluster("http://127.0.0.1:1").status == "failed"
-    assert schedulers.ray_cluster("local").seen.startswith("1 node(s)")
+    # In a process of its own, as Ray reads its token only once.
+    assert "Ray         1 node(s)" in cad("doctor", "--ray", "local", "--ranks", 1, check=True).stdout

@@ -42,4 +42,5 @@ network:
 init: stopped
 preset: null
 words: null
+label_share: 1.0
 skip_missing: false
