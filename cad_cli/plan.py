@@ -25,23 +25,19 @@ def plan(
     if as_json:
         print(json.dumps(asdict(found) | {"steps": steps}))
         return
-    trial, short = found.trial, found.inputs_needed > found.inputs
+    trial, hours = found.trial, found.worker_hours
+    too_few = f" (there are {found.inputs:,})" if found.inputs < found.inputs_needed else ""
     print(f"trial     {trial.tried:,} clips: {trial.stored:,} stored, {trial.failed:,} failed")
-    print(
-        f"clips     {found.clips:,} from {found.inputs_needed:,} inputs"
-        + f" (there are {found.inputs:,})" * short
-    )
+    print(f"clips     {found.clips:,} from {found.inputs_needed:,} inputs{too_few}")
     print(f"storage   {decimal(found.bytes)}, {decimal(found.bytes // found.clips)} a clip")
-    print(
-        f"work      {found.worker_hours:,.{1 if found.worker_hours >= 10 else 3}f} worker-hours on {found.device}"
-    )
+    print(f"work      {hours:,.{1 if hours >= 10 else 3}f} worker-hours on {found.device}")
     print(f"time      {_duration(found.hours)} with the workers here: {found.workers}")
     print(f"memory    {decimal(found.worker_memory)} a worker")
     print(f"training  {steps:,} steps for {settings.epochs} epochs at batch size {settings.batch_size}")
 
 
 def _duration(hours: float) -> str:
-    units = {"days": hours / 24, "hours": hours, "minutes": hours * 60}
-    return next(
-        (f"{count:,.1f} {unit}" for unit, count in units.items() if count >= 2), f"{hours * 3600:.0f} s"
-    )
+    for unit, count in {"days": hours / 24, "hours": hours, "minutes": hours * 60}.items():
+        if count >= 2:
+            return f"{count:,.1f} {unit}"
+    return f"{hours * 3600:.0f} s"

@@ -62,7 +62,8 @@ class MediaPipeline:
             texts = self._describer([item for item, _ in group], [scene for _, scene in group], tally)
             for (item, scene), (caption, question) in zip(group, texts, strict=True):
                 try:
-                    audio, visual = self._store(scene.audio), scene.visual and self._store(scene.visual)
+                    audio = self._store(scene.audio)
+                    visual = self._store(scene.visual) if scene.visual else None
                 except ValueError as error:
                     tally.fail(item.id, "encode", str(error))
                 else:

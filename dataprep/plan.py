@@ -76,8 +76,7 @@ def plan(settings: PlanSettings) -> Plan:
     if not len(sizes):
         cause = f"they failed, {mostly(failures)}" if len(failures) else "all were dropped"
         raise UserError(f"None of the {tried} clips of the trial was stored: {cause}; try a larger --trial.")
-    wanted = math.ceil((sizes.std() / sizes.mean() / STANDARD_ERROR) ** 2)
-    surveyed = 0 if recipe.features or wanted <= tried else min(wanted, MOST_SURVEYED * tried, len(lineup))
+    surveyed = tried if recipe.features else min(_survey_size(sizes, tried), len(lineup))
     longer = _length_ratio(recipe, started.layout, lineup, tried, surveyed) if surveyed > tried else 1.0
 
     clips = goal or round(len(lineup) * len(sizes) / tried)
@@ -95,22 +94,26 @@ def plan(settings: PlanSettings) -> Plan:
         workers=workers,
         hours=(start_seconds + seconds / workers) / 3600,
         worker_memory=max(task.peak_memory for task in finished),
-        trial=Trial(tried, len(sizes), len(failures), max(surveyed, tried)),
+        trial=Trial(tried, len(sizes), len(failures), surveyed),
     )
 
 
 def _try(pool: Pool, lineup: Lineup, count: int, size: int) -> list[Finished]:
     """In tasks of about the real job's size, shared evenly so that the workers compete as they will then."""
     rounds = max(round(count / (size * pool.size)), 1)
-    schedule = Schedule(
-        lineup, np.arange(count), math.ceil(count / (rounds * pool.size)), itertools.count(), count
-    )
+    each = math.ceil(count / (rounds * pool.size))
+    schedule = Schedule(lineup, np.arange(count), each, itertools.count(), count)
     finished: list[Finished] = []
     with progress("trial", count) as report:
         for batch in pool.run(schedule):
             finished += batch
             report(sum(len(task.receipt.outcomes) for task in finished) + pool.under_way, "")
     return finished
+
+
+def _survey_size(sizes: np.ndarray, tried: int) -> int:
+    enough = math.ceil((sizes.std() / sizes.mean() / STANDARD_ERROR) ** 2)
+    return min(max(enough, tried), MOST_SURVEYED * tried)
 
 
 def _length_ratio(recipe: Recipe, layout: Layout, lineup: Lineup, tried: int, surveyed: int) -> float:

@@ -24,6 +24,7 @@ class Remaining:
     places: np.ndarray
     """In the lineup, of the clips that were never tried or are to be tried again."""
     retried: int
+    """How many of those have failed before."""
     repairs: list[Task]
     """The tasks of published shards that have gone missing."""
 

@@ -96,12 +96,10 @@ class Worker:
 
         torch.set_num_threads(self._threads)  # OpenMP keeps it for each thread, and calls take turns on two
         started, items, self._tally = time.perf_counter(), items_of(task.items), Tally()
-        shard, rows = self._write(
-            task.shard, itertools.islice(self._pipeline.clips(items, self._tally), task.limit)
-        )
-        receipt = Receipt(
-            task.number, self._tally.table(task.number, items, rows["id"].to_pylist()), shard, rows
-        )
+        clips = itertools.islice(self._pipeline.clips(items, self._tally), task.limit)
+        shard, rows = self._write(task.shard, clips)
+        outcomes = self._tally.table(task.number, items, rows["id"].to_pylist())
+        receipt = Receipt(task.number, outcomes, shard, rows)
         peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return Finished(receipt, time.perf_counter() - started, self._tally.describing, peak_memory)
 
