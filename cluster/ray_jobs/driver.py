@@ -32,7 +32,8 @@ def drive(job: Job, settings: RaySettings) -> int:
     with ray_session():
         need = _need(job, settings)
         while not need.is_met(_cluster(), settings.wait_for_nodes):
-            if stopping.requested.wait(1):
+            time.sleep(1)
+            if stopping.requested.is_set():
                 return stopping.STOPPED
         if job.trains:
             return _train(job, settings, need)
@@ -55,7 +56,9 @@ def _train(job: Job, settings: RaySettings, need: Need) -> int:
     import ray
 
     run, context = Run(Path(job.place.path)), ray.get_runtime_context()
-    if not run.exists():
+    if job.words[0] == "resume":
+        run.about()  # refuses what is no run, before a log is made in it
+    elif not run.exists():
         check_free(run.path)
     if not settings.gpus and any("GPU" in node for node in _cluster()):
         say("This cluster has GPUs, and the job asks for none; --gpus-per-node would use them.")
@@ -79,7 +82,9 @@ def _train(job: Job, settings: RaySettings, need: Need) -> int:
         say(f"cad: Ray Train could not keep the ranks running: {error}")
     if news.mistaken:
         return MISTAKE
-    return 0 if run.weights.exists() else stopping.STOPPED if stop else 1
+    if run.weights.exists():
+        return 0
+    return stopping.STOPPED if stop else 1
 
 
 def _show(output: bytes, log: Path) -> None:

@@ -67,9 +67,10 @@ def _follow(head: Address) -> int:
 def _run(words: Sequence[str], address: str) -> int:
     command = _start(cad_command(words), {"RAY_ADDRESS": address})
     while command.poll() is None:
-        if stopping.requested.wait(0.2):
+        time.sleep(0.2)
+        if stopping.requested.is_set():
             command.terminate()
-            return command.wait() and stopping.STOPPED
+            return stopping.STOPPED if command.wait() else 0
     return 128 - command.returncode if command.returncode < 0 else command.returncode
 
 
@@ -110,7 +111,8 @@ def _start(
 def _wait(condition: Callable[[], bool], complaint: str) -> None:
     deadline = time.monotonic() + JOIN_SECONDS
     while not condition():
-        if stopping.requested.wait(0.5):
+        time.sleep(0.5)
+        if stopping.requested.is_set():
             sys.exit(stopping.STOPPED)
         if time.monotonic() > deadline:
             sys.exit(f"cad: {complaint} after {JOIN_SECONDS} s; check that every node can reach MASTER_ADDR.")
