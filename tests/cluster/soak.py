@@ -58,6 +58,7 @@ class Soak:
     def kill_once(self, number):
         rng, run = random.Random(f"{self.seed} {number}"), Run(self.folder / "broken")
         moment, victim = MOMENTS[(number - 1) % len(MOMENTS)] if number else "creation", rng.choice(VICTIMS)
+        leftovers = _half_written(run)
         with self.launched(run.path) as launcher:
             wait_until(lambda: len(launcher.children()) == 2)
             everyone = [*sorted(launcher.children(), key=_age), launcher]
@@ -71,7 +72,7 @@ class Soak:
             "moment": moment,
             "victim": victim,
             "seconds_to_end": round(time.monotonic() - killed, 1),
-            "cut_a_save": _saving(run),
+            "cut_a_save": bool(_half_written(run) - leftovers),
             "steps_lost": line_count(run.metrics) - max(saved_steps(run.checkpoints), default=0),
         }
 
@@ -103,19 +104,19 @@ def _wait_for_moment(moment, run, rng):
     if moment == "start":  # among the imports, or while the run is being opened
         time.sleep(rng.uniform(0, 8))
     elif moment == "creation":
-        wait_until(lambda: _saving(run), pause=0.001)
+        wait_until(lambda: _half_written(run), pause=0.001)
     else:
         wait_for_training(
             run.path, line_count(run.launches) + 1, rng.randint(1, MOST_STEPS_BEFORE_A_KILL - 5)
         )
         if moment == "save":
-            wait_until(lambda: _saving(run), pause=0.001)
+            wait_until(lambda: _half_written(run), pause=0.001)
         time.sleep(rng.uniform(0, SAVE_SECONDS if moment == "save" else 0.05))
 
 
-def _saving(run):
-    """Whether a checkpoint, or the run's folder itself, is half written or half removed."""
-    return any(run.checkpoints.glob(f".*{PARTIAL}")) or any(run.path.parent.glob(f".*{PARTIAL}"))
+def _half_written(run):
+    """The checkpoints, or the run's folder itself, that are being written or removed."""
+    return {*run.checkpoints.glob(f".*{PARTIAL}"), *run.path.parent.glob(f".*{PARTIAL}")}
 
 
 def _age(process):
