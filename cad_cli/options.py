@@ -24,7 +24,7 @@ class _IntegersAsTyped(yaml.SafeLoader):
     """To YAML, a time limit of 12:00:00 is the number 43200, and the account 0123 is 83."""
 
 
-_IntegersAsTyped.add_constructor("tag:yaml.org,2002:int", yaml.SafeLoader.construct_scalar)
+_IntegersAsTyped.add_constructor("tag:yaml.org,2002:int", lambda loader, node: node.value)
 
 
 class _SettingsFile(Yaml):
