@@ -96,7 +96,11 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    variables = NO_REPORTS | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": _token()}
+    variables = NO_REPORTS | {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_TOKEN": _token(),
+        "RAY_worker_niceness": "0",  # at Ray's 15, workers all but stop beside any other busy program
+    }
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, variables))
         import ray

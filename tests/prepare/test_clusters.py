@@ -31,6 +31,7 @@ def kill_node(node):
 def add_node(monkeypatch, tmp_path):
     """Starts a node with `ray start`. The first is the head."""
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # so that a busy machine does not starve the workers
     (tmp_path / "home").mkdir()
     environment, nodes = os.environ | quiet_environment(tmp_path / "home"), []
     head = ["--head", "--port=6391", "--include-dashboard=false"]
