@@ -1,5 +1,6 @@
 """Question answering as classification over the training answers."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -26,4 +27,5 @@ class Answering(Objective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         logits, side_loss = self.network(batch.inputs)
         loss = functional.cross_entropy(logits.float(), batch.labels, ignore_index=UNKNOWN, reduction="none")
+        loss = loss.masked_fill(batch.labels == UNKNOWN, math.log(logits.shape[-1]))  # as for a blind guess
         return {"loss": loss + side_loss, "accuracy": 100.0 * (logits.argmax(dim=-1) == batch.labels)}

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from cad_avqa import draws
 from cad_avqa.models.inputs import Inputs, Stream
+from cad_avqa.models.masks import masked_mean
 from cad_avqa.models.network import Aligner
 from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.training.objective import Objective
@@ -82,9 +83,8 @@ class Timeline(Alignment):
         self, query: Tensor, audio: Stream, visual: Stream, pairs: Pairs, keys: Tensor
     ) -> tuple[list[tuple[Tensor, Tensor]], dict[str, Tensor]]:
         def hint(name: str, stream: Stream, second: Tensor) -> Tensor:
-            return (
-                self.hints[name](self.network.standardise[name](stream.cues(second))) * pairs.shown[..., None]
-            )
+            cues = self.network.standardise[name](_mean_of_cells(stream))[:, :, 0]
+            return self.hints[name](cues, stream.mask, second) * pairs.shown[..., None]
 
         hints = hint("visual", visual, pairs.visual), hint("audio", audio, pairs.audio)
         masses = [
@@ -106,12 +106,17 @@ class Hint(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Linear(channels, width), nn.GELU(), nn.Linear(width, width), nn.LayerNorm(width)
+            nn.Linear(2 * channels, width), nn.GELU(), nn.Linear(width, width), nn.LayerNorm(width)
         )
 
-    def forward(self, cues: Tensor) -> Tensor:
-        """[B, P, S, C] → [B, P, W]"""
-        return self.layers(cues.mean(dim=2))
+    def forward(self, cues: Tensor, mask: Tensor, second: Tensor) -> Tensor:
+        """Cues [B, T, C] and their mask, at the seconds [B, P] → [B, P, W]."""
+        rows = torch.arange(len(cues), device=cues.device)[:, None]
+        means = masked_mean(cues.reshape(-1, CLIP_CUES, cues.shape[-1]), mask.view(-1, CLIP_CUES))
+        cue, mean = cues[rows, second], means.unflatten(0, (-1, CLIPS))[rows, second // CLIP_CUES]
+        # The cue itself says which clip it is. Which second it is lies in how it differs from that clip's mean.
+        difference = functional.rms_norm(cue - mean, cue.shape[-1:], eps=1e-2)
+        return self.layers(torch.cat([cue, difference], dim=-1))
 
 
 class Literal(Alignment):
@@ -145,3 +150,8 @@ class Literal(Alignment):
 
 def _at(values: Tensor, second: Tensor) -> Tensor:
     return values.gather(-1, second[..., None])[..., 0]
+
+
+def _mean_of_cells(stream: Stream) -> Stream:
+    features = stream.features if stream.scale is None else stream.widen()
+    return Stream(features.mean(dim=2, keepdim=True), stream.mask)

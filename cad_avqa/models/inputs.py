@@ -57,9 +57,10 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
-    def forward(self, stream: Stream) -> Tensor:
-        features = stream.widen()
-        torch.addcmul(-self.mean / self.deviation, features, 1 / self.deviation, out=features)
+    def forward(self, stream: Stream, gain: Tensor | float = 1.0) -> Tensor:
+        """`gain` [B, 1, 1, C] multiplies the result, in the same pass over the features."""
+        features, scale = stream.widen(), gain / self.deviation
+        torch.addcmul(-self.mean * scale, features, scale, out=features)
         device = features.device.type
         # Narrow once here; autocast would make a copy for each product.
         return (

@@ -28,6 +28,10 @@ class Architecture:
     """CAD's cross-attention blocks."""
     residual: bool = True
     """Add each block's query to its output; off is the block as published."""
+    sound_context: bool = True
+    """Give CAD's sound features a non-linear layer that sees the earlier seconds; off is as published."""
+    channel_dropout: float = 0.3
+    """Share of a sample's feature channels that CAD drops in training; 0 is as published."""
     contextual: Reading = "drop"
     """The Contextual block as in the paper's Algorithm 1 (gate), as in its appendix (drop), or none."""
     contextual_share: float = 0.8
@@ -56,8 +60,10 @@ class Architecture:
                 f"--network.width {self.width} does not fit --network.heads {self.heads}; "
                 "give a width of at least 8 that is a multiple of 4 and of the heads."
             )
-        if not (0 <= self.dropout < 1 and 0 <= self.contextual_share <= 1 and 0 <= self.contextual_rate <= 1):
-            raise UserError("--network.dropout and the Contextual block's shares must lie between 0 and 1.")
+        if not all(0 <= rate < 1 for rate in (self.dropout, self.channel_dropout)):
+            raise UserError("Give --network.dropout and --network.channel-dropout from 0 to below 1.")
+        if not all(0 <= share <= 1 for share in (self.contextual_share, self.contextual_rate)):
+            raise UserError("Give --network.contextual-share and --network.contextual-rate from 0 to 1.")
 
     @property
     def streams(self) -> tuple[str, ...]:

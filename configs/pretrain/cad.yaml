@@ -12,6 +12,8 @@ network:
   heads: 8
   blocks: 3
   residual: false
+  sound-context: false
+  channel-dropout: 0
   contextual: drop
   contextual-share: 0.8
   contextual-rate: 0.9

@@ -18,6 +18,7 @@ from cad_avqa.models.network import Aligner, Answer
 from cad_avqa.models.noise import Dropout
 from cad_avqa.models.question_encoder import QuestionEncoder
 from cad_avqa.models.settings import Architecture, Sizes
+from cad_avqa.models.sound_context import SoundContext
 
 CHAIN = ("audio", "visual", "visual", "audio")
 """The stream under each block. From the third on, a block's query is the output of the block two before."""
@@ -45,11 +46,17 @@ class CAD(Aligner):
     def __init__(self, settings: Architecture, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
         width = settings.width
-        shapes = {"audio": (sizes.audio_channels, 1), "visual": (sizes.visual_channels, sizes.cells)}
+        hears = settings.sound_context and "audio" in self.streams
+        self.context = SoundContext(sizes.audio_channels, width) if hears else None
+        sound_channels = self.context.channels if self.context else sizes.audio_channels
+        shapes = {"audio": (sound_channels, 1), "visual": (sizes.visual_channels, sizes.cells)}
         self.attends = CHAIN[: settings.blocks]
         self.question = QuestionEncoder(sizes.word_channels, width)
         self.contextual = ContextualBlock(
             settings.contextual, settings.contextual_share, settings.contextual_rate
+        )
+        self.channel_dropout = nn.ModuleDict(
+            {name: Dropout(settings.channel_dropout, name) for name in self.streams}
         )
         self.tokenise = nn.ModuleDict({name: Tokenise(*shapes[name], width) for name in self.streams})
         self.blocks = nn.ModuleDict(
@@ -94,6 +101,7 @@ class CAD(Aligner):
     def steering(self) -> Iterator[nn.Parameter]:
         yield from self.question.parameters()
         yield from self.tokenise.parameters()
+        yield from self.context.parameters() if self.context else ()
         for _, block in self._chain():
             yield from block.steering()
 
@@ -108,7 +116,11 @@ class CAD(Aligner):
             if name in self.streams:
                 assert stream is not None
                 chosen = self.contextual(stream, keys) if name == "visual" else Selection(stream)
-                tokens[name] = self.tokenise[name](self.standardise[name](chosen.stream), chosen)
+                channels = torch.ones(len(keys), 1, 1, stream.features.shape[-1], device=keys.device)
+                features = self.standardise[name](chosen.stream, self.channel_dropout[name](channels, keys))
+                if name == "audio" and self.context:
+                    features = self.context(features, stream.mask)
+                tokens[name] = self.tokenise[name](features, chosen)
         return tokens
 
 
