@@ -1,0 +1,51 @@
+"""`python -m benchmarks.study --sources DIR --out DIR`. Stop it at any time; the same line continues."""
+
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import cyclopts
+
+from benchmarks.study.runs import Study
+from benchmarks.study.trials import TRIALS
+from cad_avqa.training.settings import Precision
+
+
+def main(
+    *trials: str, sources: Path, out: Path, width: int = 128, precision: Precision = "bf16", jobs: int = 2
+) -> None:
+    """Run the study, and write results.md and results.png.
+
+    Args:
+        trials: Run only these, by their names in trials.py.
+        sources: The folder that holds instruments/ and esc10/.
+        out: The folder for clips, shards, runs and results.
+        width: Of every network.
+        precision: Of training's arithmetic.
+        jobs: Runs at a time, each on one thread.
+    """
+    if unknown := set(trials) - set(TRIALS):
+        sys.exit(f"There is no trial {min(unknown)}; choose from {', '.join(TRIALS)}.")
+    os.environ.update(OMP_NUM_THREADS="1", THP_MEM_ALLOC_ENABLE="1")
+    from benchmarks.study import results, shards
+
+    study = Study(out.absolute(), f"--network.width {width} --precision {precision}")
+    chosen = [TRIALS[name] for name in trials or TRIALS]
+    for trial in chosen:
+        for name in [trial.shards, *[trial.unlabelled] * (trial.pretrain is not None)]:
+            shards.ensure(study.folder / trial.bed / name, sources.absolute())
+    seeded = [(trial, seed) for trial in chosen for seed in trial.seeds]
+    pretraining = {study.pretrained(*one): one for one in seeded if one[0].pretrain is not None}
+    finetuning = [(trial, share, seed) for trial, seed in seeded for share in trial.shares]
+    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
+        for work, runs in (study.pretrain, pretraining.values()), (study.finetune, finetuning):
+            list(pool.map(work, *zip(*runs, strict=True)) if runs else ())
+    (out / "results.md").write_text(results.tables(study) + "\n")
+    results.plot(study, out / "results.png")
+    print(f"The results are in {out / 'results.md'}.")
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
