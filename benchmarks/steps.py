@@ -34,8 +34,8 @@ def qa_work(cells: int, model: str = "cad", **settings: Any) -> Work:
     torch.manual_seed(0)
     network = network_named(model)(Architecture(**AS_PUBLISHED.get(model, {}) | settings), sizes(cells))
     inputs = _inputs(network.sizes, BATCH)
-    if network.needs_stranger:
-        inputs = inputs._replace(stranger=inputs.visual)
+    if network.needs_stranger(network.settings):
+        inputs = inputs._replace(stranger=inputs.audio)
     return answering.Answering(network), answering.Batch(inputs, torch.randint(42, (BATCH,)))
 
 

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -63,7 +63,7 @@ def resume(
     """
     folder = Run(run.absolute())
     stored = folder.settings(PretrainSettings if folder.about().command == "pretrain" else FinetuneSettings)
-    given = {
+    given: dict[str, Any] = {
         "ranks": ranks,
         "workers": workers,
         "accumulate": accumulate,

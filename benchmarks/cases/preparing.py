@@ -80,8 +80,12 @@ def _features(command: Sequence[str], out: Path) -> Features:
 def _agree(ours: Features, theirs: Features) -> None:
     assert ours.keys() == theirs.keys()
     for name, features in theirs.items():
-        pair = (torch.tensor(one).float().mean(dim=0) for one in (ours[name][: len(features)], features))
-        assert torch.cosine_similarity(*pair, dim=-1).mean() > 0.95  # the decoders pick neighbouring frames
+        own, other = (
+            torch.tensor(one).float().mean(dim=0) for one in (ours[name][: len(features)], features)
+        )
+        assert (
+            torch.cosine_similarity(own, other, dim=-1).mean() > 0.95
+        )  # the decoders pick neighbouring frames
 
 
 def _models_alone(videos: Sequence[Path]) -> Timing:

@@ -35,8 +35,8 @@ class Study:
 
     def finetune(self, trial: Trial, share: int, seed: int) -> None:
         run, bed = self.finetuned(trial, share, seed), self.folder / trial.bed
-        words = f"{BEDS[trial.bed].dataset} --epochs {EPOCHS[share]} --label-share {share / 100} {trial.finetune}".split()
-        words += ["--annotations", str(bed / "data/annotations")]
+        words = f"{BEDS[trial.bed].dataset} --epochs {EPOCHS[share]} {trial.finetune}".split()
+        words += ["--label-share", str(share / 100), "--annotations", str(bed / "data/annotations")]
         if trial.pretrain is not None:
             words += ["--init", str(self.pretrained(trial, seed).path)]
         self._train("finetune", run, bed / trial.shards, seed, words)

@@ -1,7 +1,7 @@
 """A network's settings and sizes. Imports no torch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from cad_avqa.errors import UserError
 
@@ -10,7 +10,7 @@ MAX_WORDS = 20
 
 Reading = Literal["gate", "drop", "none"]
 
-AS_PUBLISHED = {"st-avqa": {"heads": 4, "contextual": "none"}}
+AS_PUBLISHED: dict[str, dict[str, Any]] = {"st-avqa": {"heads": 4, "contextual": "none"}}
 """Where a model's paper differs from the defaults below. The command line starts from these."""
 
 

@@ -46,6 +46,8 @@ def weighted_sums(figures: dict[str, Tensor], counts: bool = True) -> dict[str, 
 class Engine:
     def __init__(self, objective: Objective, settings: TrainingSettings, ranks: Ranks) -> None:
         self.objective, self.settings, self.ranks = objective.to(ranks.device), settings, ranks
+        if settings.compile:
+            objective.compile()
         self.trained = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
         self.adam: Any = torch.optim.Adam(self.trained.values(), settings.learning_rate, fused=True)
         config = {

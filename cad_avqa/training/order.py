@@ -42,6 +42,8 @@ class Order:
         ends = np.cumsum(self.sizes[shards])
         first = int(ends.searchsorted(offset, side="right")) // WINDOW * WINDOW
         window = shards[first : first + WINDOW]
-        samples = np.concatenate([self.starts[shard] + np.arange(self.sizes[shard]) for shard in window])
+        samples = np.concatenate(
+            [self.starts[shard] + np.arange(self.sizes[shard]) for shard in window.tolist()]
+        )
         shuffle = draws.permutation(draws.derive(key, "window", first), len(samples))
         return epoch * self.count + int(ends[first] - self.sizes[shards[first]]), samples[shuffle]

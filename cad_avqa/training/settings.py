@@ -38,6 +38,8 @@ class Execution:
     """ZeRO stage. The model is small, so 0 is the fastest."""
     precision: Precision = "auto"
     """Of the arithmetic; weights stay in fp32. auto is bf16 on a GPU that has it, and otherwise fp32."""
+    compile: bool = False
+    """Run the model through torch.compile. It takes a minute to start, and may change the weights' last bits."""
     checkpoint_every: int = 1000
     """Save after this many steps."""
     checkpoint_minutes: float = 10

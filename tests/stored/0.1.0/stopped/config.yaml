@@ -4,6 +4,7 @@ workers: null
 accumulate: 1
 zero: 0
 precision: auto
+compile: false
 checkpoint_every: 2
 checkpoint_minutes: 10.0
 keep: 2
@@ -23,6 +24,8 @@ network:
   inputs: both
   blocks: 3
   residual: true
+  sound_context: true
+  channel_dropout: 0.3
   contextual: drop
   contextual_share: 0.8
   contextual_rate: 0.9
