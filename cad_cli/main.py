@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from cad_avqa.errors import UserError
+from cad_cli.help import Sectioned
 from cad_cli.options import apply_config
 
 # A command's module is imported only when it runs, and imports torch or Ray only inside its function.
@@ -37,6 +38,7 @@ app = App(
     name="cad",
     help="Teach a model to answer questions about videos from their picture and sound.",
     help_format="plaintext",
+    help_formatter=Sectioned(),
     version=lambda: version("cad-avqa"),
     config=apply_config,
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
