@@ -1,5 +1,6 @@
 """A task's clips as one stream of chunks, decoded beside the models or, for a GPU, on other workers."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from dataprep.sources.items import Item, open_item
 
 CHUNKS_AHEAD = 8
 """How far each remote decoder may run ahead of the models."""
+CLIPS_PER_PROCESS = 500
+"""Then the decoder starts afresh: its memory creeps up by some 20 kB a clip."""
 
 Piece = Chunk | MediaError
 Decoding = Callable[[Sequence[Item], Want], Iterator[Piece]]
@@ -26,9 +29,12 @@ def ends_clip(piece: Piece) -> bool:
 class LocalDecoding:
     def __init__(self, recipe: Recipe) -> None:
         self._decoder = Decoder(recipe.decoder, recipe.limits)
+        self._count = itertools.count(1)
 
     def pieces(self, items: Sequence[Item], want: Want) -> Iterator[Piece]:
         for item in items:
+            if next(self._count) % CLIPS_PER_PROCESS == 0:
+                self._decoder.close()
             try:
                 with explained(item.path), open_item(item) as media:
                     yield from self._decoder.decode(media, want)

@@ -172,4 +172,7 @@ def _trouble(error: BaseException, work: str) -> UserError:
 
 
 def _nodes() -> Nodes:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    living = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    if ray.get_runtime_context().get_node_id() not in living:  # Ray would let the job wait for ever
+        raise UserError("Ray has died on the node that drives this job; run the command again to continue.")
+    return list(living.values())

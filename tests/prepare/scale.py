@@ -143,24 +143,24 @@ def plan(folder, videos, trial=40):
 
 
 def soak(folder):
-    """Each launch loses a worker, a decoder, the raylet or the driver, in turn."""
+    """Each launch loses a decoder, a worker, and then the raylet or the driver."""
     from tests.support.prepare import Watch, checksums, shard_count, titled
     from tests.support.runs import alive, cad, started, wait_until
 
     words = ["prepare", "--input", _short_clips(folder / "videos", 400), *SMALL, "--no-captions", "--out"]
     cad(*words, folder / "unbroken", check=True)
     out, draw, kills = folder / "killed", random.Random(0), []
-    while shard_count(out) < 16:
+    for last in ("raylet/raylet", "the driver"):
         with started(*words, out) as job:
             watch, before = Watch(job), shard_count(out)
             watch.until(lambda: shard_count(out) > before)  # noqa: B023
-            for title in ("media.worker", "ray::Worker", draw.choice(["raylet/raylet", "the driver"])):
+            for title in ("media.worker", "ray::Worker", last):
                 time.sleep(draw.random() / 4)
                 [*titled(job, title), job][0].kill()
                 kills.append(title)
             code, errors, _ = watch.ending()
             wait_until(lambda: not alive(watch.seen))  # noqa: B023
-            print(kills[-1], code, errors.splitlines()[-1][:200])
+            print(kills[-1], code, errors.strip()[-200:])
     cad(*words, out, check=True)
     print(f"{len(kills)} kills; every file equal: {checksums(out) == checksums(folder / 'unbroken')}")
 
