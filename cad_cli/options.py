@@ -29,7 +29,8 @@ _IntegersAsTyped.add_constructor("tag:yaml.org,2002:int", lambda loader, node: n
 
 class _SettingsFile(Yaml):
     def _load_config(self, path: Path) -> dict[str, Any]:
-        return yaml.load(path.read_bytes(), _IntegersAsTyped)
+        with path.open("rb") as file:  # YAML names an open file in its errors
+            return yaml.load(file, _IntegersAsTyped)
 
 
 def typed_value(arguments: ArgumentCollection, flag: str) -> str | None:

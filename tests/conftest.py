@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 from pathlib import Path
 
@@ -11,6 +12,11 @@ def real_data():
     if not os.environ.get("CAD_TEST_DATA"):
         pytest.skip("CAD_TEST_DATA does not name a folder of real data")
     return Path(os.environ["CAD_TEST_DATA"]).resolve()
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

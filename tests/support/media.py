@@ -4,6 +4,8 @@ A frame's top left quarter shows the second by its brightness and the top right 
 bottom left is red and the bottom right blue. The sound's pitch rises with each second.
 """
 
+import os
+from contextlib import contextmanager
 from fractions import Fraction
 
 import av
@@ -47,6 +49,16 @@ def second_heard(samples):
     return round((np.abs(np.fft.rfft(samples)).argmax() * RATE / len(samples) - 300) / 200)
 
 
+@contextmanager
+def ordinary_priority_after():
+    """As root, SVT-AV1 makes its caller a real-time thread, and so every process that later tests start."""
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, priority)
+
+
 def write_media(
     path,
     picture="libx264",
@@ -67,7 +79,7 @@ def write_media(
 ):
     """`start` is added to every timestamp. `rotation` is the turn that a player must apply, anticlockwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(f"file:{path}", "w", options=muxing) as file:
+    with ordinary_priority_after(), av.open(f"file:{path}", "w", options=muxing) as file:
         frames = []
         if picture:
             stream = file.add_stream(
