@@ -1,18 +1,16 @@
 """`python -m benchmarks [CASE ...] [--json]`. Uses argparse, so that the step cases need torch alone."""
 
 import argparse
-import importlib
 import json
 import os
 import pkgutil
 import sys
-import tempfile
-from contextlib import redirect_stdout
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
-from pathlib import Path
+from multiprocessing import get_context
 
 from benchmarks import cases
-from benchmarks.contest import Result
+from benchmarks.contest import Result, run_case
 
 
 def describe(result: Result) -> str:
@@ -38,11 +36,13 @@ def main() -> None:
         parser.error(f"no case {min(unknown)}; choose from {', '.join(known)}")
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as `cad` sets it; the baselines gain as much
 
-    results, out = [], sys.stdout
+    results = []
     for name in options.cases or known:
-        with tempfile.TemporaryDirectory(prefix="cad-bench-") as scratch, redirect_stdout(sys.stderr):
-            for result in importlib.import_module(f"{cases.__name__}.{name}").results(Path(scratch)):
-                print(describe(result), file=sys.stderr if options.json else out, flush=True)
+        with ProcessPoolExecutor(
+            1, get_context("spawn")
+        ) as fresh:  # so that no case's memory counts in the next
+            for result in fresh.submit(run_case, name).result():
+                print(describe(result), file=sys.stderr if options.json else sys.stdout, flush=True)
                 results.append(asdict(result))
     if options.json:
         print(json.dumps({"results": results}))

@@ -1,6 +1,9 @@
 """Timing our code beside a baseline: in turns, on the same inputs, with their outputs compared."""
 
+import importlib
+import os
 import statistics
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +39,13 @@ class Result:
     """The least that will do; 0 for a figure that is only reported."""
     timings: tuple[Timing, ...] = ()
     note: str = ""
+
+
+def run_case(name: str) -> list[Result]:
+    """In a process of its own, whose standard output is given up so that libraries cannot print into results."""
+    os.dup2(2, 1)
+    with tempfile.TemporaryDirectory(prefix="cad-bench-") as scratch:
+        return list(importlib.import_module(f"benchmarks.cases.{name}").results(Path(scratch)))
 
 
 def contest(

@@ -45,17 +45,20 @@ def results(scratch: Path) -> Iterator[Result]:
             note=f"{seconds:.1f} s",
         )
     (server,) = (child for child in psutil.Process().children() if child.children())
-    worker, peak = server.children()[-1], 0
     for _ in range(STEPS_WATCHED):
         next(batches)
-        peak = max(peak, worker.memory_info().rss)
-    above = peak - server.memory_info().rss  # the fork server holds just the imports
+    # The fork server holds just the imports. The worker's peak counts library code too, so this errs high.
+    above = _status(server.children()[-1].pid, "VmHWM") - _status(server.pid, "RssAnon")
     yield Result(
         "loader worker's memory, against 500 MB",
         MOST_BYTES / above,
         1,
         note=f"{above / 1e6:.0f} MB above the imports",
     )
+
+
+def _status(pid: int, field: str) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
 
 
 def _six_million(folder: Path) -> Place:

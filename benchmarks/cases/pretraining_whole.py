@@ -14,7 +14,7 @@ from cad_avqa.training.run import Run
 from cluster.local import cad_command
 from pretrain.task import Pretraining
 
-WARM_UP, STEPS = (20, 300) if DEVICE.type == "cuda" else (2, 14)
+WARM_UP, STEPS = (20, 300) if DEVICE.type == "cuda" else (3, 24)
 
 
 def results(scratch: Path) -> Iterator[Result]:
