@@ -1,14 +1,58 @@
 """The connection to S3-compatible storage, from the same settings that the AWS command line reads."""
 
+import io
 import os
+import time
 from configparser import RawConfigParser
 from functools import cache
 from pathlib import Path
 
+import pyarrow as pa
 from pyarrow import fs
 
 ATTEMPTS = 6
 """For each request, with the SDK's growing pauses between them. AWS_MAX_ATTEMPTS overrides it."""
+PAUSE_SECONDS = 0.2
+"""How much the pause grows each time that a short answer is asked for again."""
+FIRST_MARK = 0xA5
+"""A byte that is rare in text and padding."""
+
+
+class WholeReads(io.IOBase):
+    """An object that reads like a local file.
+
+    Arrow's own fills up a server's short answer with whatever was in memory, and fails on a seek past the
+    end, which is how `tarfile` finds that a tar is cut.
+    """
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
+        self._position = position + (0, self._position, self._file.size())[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytearray:
+        left = max(self._file.size() - self._position, 0)
+        content = bytearray(left if size < 0 else min(size, left))
+        if content:
+            self._fill(content)
+        self._position += len(content)
+        return content
+
+    def _fill(self, content: bytearray) -> None:
+        """Only a whole answer overwrites a mark in the last byte. A byte may equal one mark, but not the next."""
+        for attempt in range(ATTEMPTS):
+            content[-1] = mark = FIRST_MARK + attempt
+            self._file.seek(self._position)
+            self._file.readinto(content)
+            if content[-1] != mark:
+                return
+            time.sleep(PAUSE_SECONDS * attempt)
+        raise OSError(f"the server keeps sending fewer than the {len(content):,} bytes that are asked for")
 
 
 def connection() -> fs.FileSystem:

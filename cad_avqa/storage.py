@@ -63,14 +63,6 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def read_exactly(file: pa.NativeFile, size: int, offset: int) -> bytes:
-    """For bytes that are known to be there: a server's short answer must not pass for a short file."""
-    content = file.read_at(size, offset)
-    if len(content) < size:
-        raise OSError(f"only {len(content):,} of {size:,} bytes came")
-    return content
-
-
 def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
@@ -165,11 +157,12 @@ class Place:
     def open(self) -> pa.NativeFile:
         """Open for reading at any offset."""
         with explained(self):
-            return self.filesystem.open_input_file(self.path)
+            file = self.filesystem.open_input_file(self.path)
+        return pa.PythonFile(s3.WholeReads(file), "r") if self.remote else file
 
     def read_bytes(self) -> bytes:
         with explained(self), self.open() as file:
-            return read_exactly(file, file.size(), 0)
+            return file.read()
 
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:

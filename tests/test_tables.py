@@ -109,6 +109,7 @@ def test_rows_keep_their_numbers_and_absent_columns_stay_absent(tmp_path):
         ("a.jsonl", '{"media": "a"}\n{"media": ', "line 2"),
         ("a.jsonl", "3\n", "no object in row 1"),
         ("a.xlsx", CLEAN, "cannot be read"),
+        ("a.ods", b"PK\5\6" + bytes(18), "cannot be read"),  # a zip, and no workbook
         ("a.parquet", CLEAN, "cannot be read"),
     ],
 )

@@ -14,7 +14,7 @@ from cad_avqa.shards.clip import checksum, key_of
 from cad_avqa.shards.index import INDEX, ROWS_PER_GROUP
 from cad_avqa.shards.manifest import Manifest, Shard
 from cad_avqa.shards.reader import split_members
-from cad_avqa.storage import Place, explained
+from cad_avqa.storage import Place, StorageError, explained
 
 THREADS = 8
 BLOCK_BYTES = 2**22
@@ -56,6 +56,8 @@ def _rows_by_shard(folder: Place, manifest: Manifest) -> Iterator[pa.Table]:
                 held = pa.concat_tables([held, pa.table(next(batches))])
             yield held.slice(0, shard.clips)
             held = held.slice(shard.clips)
+    except StorageError:
+        raise
     except (OSError, pa.ArrowInvalid, StopIteration):
         return
 

@@ -22,6 +22,8 @@ _READERS = (
     | dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_excel)
     | dict.fromkeys([".parquet", ".pq"], read_parquet)
 )
+# openpyxl raises KeyError for a zip that is no workbook, such as an .ods file.
+_UNREADABLE = ValueError, KeyError, OSError, csv.Error, zipfile.BadZipFile, pa.ArrowNotImplementedError
 
 
 def is_table(name: str) -> bool:
@@ -48,7 +50,7 @@ def read_table(
         table = reader(Request(place, columns, choices, headerless))
     except UserError:
         raise
-    except (ValueError, OSError, csv.Error, zipfile.BadZipFile, pa.ArrowNotImplementedError) as error:
+    except _UNREADABLE as error:
         cause = str(error).partition("\n")[0][:160]
         raise UserError(f"{place} cannot be read ({cause}); save it again as UTF-8 CSV.") from None
     values = {name: _tidy(table[name]) for name in table.column_names[1:]}

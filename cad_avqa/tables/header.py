@@ -47,7 +47,8 @@ class Request:
     headerless: Headerless | None
 
     def open(self) -> pa.NativeFile:
-        return self.place.filesystem.open_input_stream(self.place.path)  # which unpacks a .gz
+        packed = self.place.name.lower().endswith(".gz")
+        return pa.input_stream(self.place.open(), compression="gzip" if packed else None)
 
     def positions(self, cells: Sequence[str]) -> dict[str, int]:
         """Where each column is. Of several spellings in one header, the first listed wins."""

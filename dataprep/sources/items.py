@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from cad_avqa.media import Media, MediaError
-from cad_avqa.storage import Place, read_exactly
+from cad_avqa.storage import Place
 from dataprep.sources.tars import find_members
 
 COPY_BYTES = 2**24
@@ -99,6 +99,6 @@ def _fetch(media: Media, copies: ExitStack) -> Media:
     with Place(media.path).open() as remote:
         end = remote.size() if media.size is None else min(media.offset + media.size, remote.size())
         for position in range(media.offset, end, COPY_BYTES):
-            copy.write(read_exactly(remote, min(COPY_BYTES, end - position), position))
+            copy.write(remote.read_at(min(COPY_BYTES, end - position), position))
     copy.flush()
     return replace(media, path=copy.name, offset=0, sound=media.sound and _fetch(media.sound, copies))

@@ -45,7 +45,7 @@ def read_notes(read: Callable[[str], bytes | None]) -> dict[str, str]:
 
 def list_tar(tar: Place) -> tuple[pa.Table, int]:
     """The key and notes of each clip, and how many downloads failed. The key "" stands for a lost end."""
-    with suppress(FileNotFoundError, pa.ArrowInvalid):
+    with suppress(FileNotFoundError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return _from_log(Place(f"{split_suffix(tar.url)[0]}.parquet"))
     contents = _contents(tar, tar.info().size)
     with _open(tar) as file:
