@@ -159,6 +159,7 @@ def _spellings(files: pa.Table) -> Iterator[Texts]:
 
 def _find(names: Texts, spelling: Texts, files: Texts, folder: Place) -> np.ndarray:
     """Where each name is among the files, or -1."""
+    names, spelling = _decomposed(names), _decomposed(spelling)
     found = places_in(names, spelling)
     earlier, later = repeats(spelling)
     for clash in np.flatnonzero(np.isin(earlier, found))[:1]:
@@ -178,6 +179,13 @@ def _is_ready_cut(file_ids: Texts, videos: Texts, starts: pa.Array) -> Texts:
 
 def _without_suffix(names: Texts) -> Texts:
     return pc.replace_substring_regex(names, _MEDIA_SUFFIX, "")
+
+
+def _decomposed(names: Texts) -> Texts:
+    """macOS spells the é of a file's name as two characters, and a keyboard as one."""
+    return (
+        names if pc.all(pc.string_is_ascii(names), min_count=0).as_py() else pc.utf8_normalize(names, "NFD")
+    )
 
 
 def _bare(paths: Texts) -> Texts:

@@ -20,6 +20,8 @@ from cad_avqa.storage import Place, explained
 BATCH_FILES = 2**16
 LOOKUP_NAMES = 2**20 - 1
 """Names in one hash table: six million at once would take 700 MB."""
+SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "#recycle"}
+"""They may not be readable, and hold deleted files or previews."""
 
 Pattern = tuple[str, ...]
 """The parts of a glob that are still to be matched. With none left, everything matches."""
@@ -32,7 +34,7 @@ class File(NamedTuple):
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX"))
+    return name.startswith(".") or name in SYSTEM_FOLDERS
 
 
 def parent(place: Place) -> Place:

@@ -90,6 +90,12 @@ def test_paths_may_be_absolute_or_from_windows_and_times_may_be_left_out(folder)
     assert set(cuts(folder, "-a.b.mp4\nmore/007.MKV\n", "files.txt")) == {"-a.b", "more/007"}
 
 
+def test_an_accent_finds_its_file_however_it_is_encoded(folder):
+    touch(folder, "cafe\u0301.mp4", "n\xe9.mp4")
+    found = cuts(folder, "id\ncaf\xe9\nne\u0301\n")
+    assert [path for path, *_ in found.values()] == ["cafe\u0301.mp4", "n\xe9.mp4"]
+
+
 def test_a_missing_video_fails_alone_or_is_dropped_and_counted(folder):
     (path := folder / "list.csv").write_text("id,start,end\n007,0,10\nother/007,0,10\n")
     with pytest.raises(MediaError, match="no file was found for other/007"):

@@ -16,6 +16,7 @@ from tests.support.media import heard, read_clip, seen, write_media
 def test_an_id_is_the_path_less_its_extension_and_strays_are_passed_over(tmp_path, capsys):
     touch(tmp_path, "a.b.mp4", "two words.MKV", "-dash.wav", "ü/日本.webm", "ü/a.b.mp4", "[x].mp4")
     touch(tmp_path, "._a.b.mp4", "notes.txt", ".cache/c.mp4", "__MACOSX/d.mp4", "e.mp4.part", "README")
+    touch(tmp_path, "lost+found/f.mp4", "$RECYCLE.BIN/g.mp4", "@eaDir/a.b.mp4/preview.mp4")
     (tmp_path / "a.b.mp4").write_bytes(b"123")
     items = listed(tmp_path)
     assert set(items) == {"a.b", "two words", "-dash", "ü/日本", "ü/a.b", "[x]"}
