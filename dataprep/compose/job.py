@@ -1,4 +1,4 @@
-"""`cad compose`: plan, render and question every clip, into a folder that appears whole or not at all."""
+"""`cad compose`: plan, render and question every clip, and only then put them in their folder."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import numpy as np
 from cad_avqa.errors import UserError
 from cad_avqa.progress import progress, say
 from cad_avqa.records import from_plain, to_plain
-from cad_avqa.storage import partial_name
+from cad_avqa.storage import PARTIAL, partial_name
 from dataprep.compose import files, templates
 from dataprep.compose.balance import choose
 from dataprep.compose.concert import Concert, caption, plan
@@ -54,7 +54,8 @@ def compose(settings: ComposeSettings) -> Composed:
         say(f"{settings.out} already holds these clips.")
         return done
     pool = ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1))
-    staged = partial_name(settings.out)
+    # A folder that exists may be a mount point or the shell's own, so it is filled and not replaced.
+    staged = partial_name(settings.out / "clips" if settings.out.exists() else settings.out)
     try:
         sources = settings.sources
         casts = read_sources(sources, not settings.sound_only, pool) if sources else _made_up(settings.seed)
@@ -62,7 +63,7 @@ def compose(settings: ComposeSettings) -> Composed:
         composed = Composed(settings, _write_questions(staged, settings, clips, list(casts["train"])))
         _write_truth(staged, clips)
         (staged / RECORD).write_text(json.dumps(to_plain(composed), indent=1))
-        staged.replace(settings.out)
+        _publish(staged, settings.out)
     except OSError as error:
         raise UserError(f"{settings.out} cannot be written ({error}); check the path and the disk.") from None
     finally:
@@ -71,9 +72,17 @@ def compose(settings: ComposeSettings) -> Composed:
     return composed
 
 
+def _publish(staged: Path, out: Path) -> None:
+    if staged.parent != out:
+        staged.replace(out)
+        return
+    for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == RECORD):
+        entry.rename(out / entry.name)
+
+
 def _already_there(settings: ComposeSettings) -> Composed | None:
     out = settings.out
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+    if not out.exists() or (out.is_dir() and all(entry.suffix == PARTIAL for entry in out.iterdir())):
         return None
     try:
         done = from_plain(Composed, json.loads((out / RECORD).read_bytes()), out / RECORD)

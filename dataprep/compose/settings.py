@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cad_avqa.errors import UserError
+from cad_avqa.training.settings import require_at_least
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
@@ -32,16 +33,10 @@ class ComposeSettings:
     """The same seed and settings give the same files."""
 
     def __post_init__(self) -> None:
-        for name, least in {
-            "train": 0,
-            "val": 0,
-            "test": 0,
-            UNLABELLED: 0,
-            "questions": 1,
-            "seed": 0,
-        }.items():
-            if getattr(self, name) < least:
-                raise UserError(f"--{name} is {getattr(self, name)}; give {least} or more.")
+        require_at_least(0, **self.clips, seed=self.seed)
+        require_at_least(1, questions=self.questions)
+        if self.out.parts[:1] == ("s3:",):
+            raise UserError("--out is on S3, and `cad compose` writes only to a disk; give a local folder.")
         if not any(self.clips.values()):
             raise UserError("--train, --val, --test and --unlabelled are all 0; ask for at least one clip.")
 

@@ -1,6 +1,7 @@
 import csv
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +104,14 @@ def test_bad_sources_give_one_line_and_leave_nothing(tmp_path, sources, capsys, 
     assert run(tmp_path / "out", *FEW, "--sources", sources) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line and len(list(tmp_path.iterdir())) == 1
+
+
+def test_the_working_folder_is_filled_and_stays_itself(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".clips.killed.partial").mkdir()
+    assert run(".", *FEW) == 0
+    assert len(list(Path("videos").iterdir())) == 6 and Path("compose.json").exists()
+    assert run("s3://lab/concerts", *FEW) == 2
 
 
 def test_an_interrupt_leaves_nothing(tmp_path, monkeypatch):
