@@ -10,10 +10,10 @@ DEFAULTS = PrepareSettings()
 
 def prepare(settings: Annotated[PrepareSettings, Flat] = DEFAULTS, *, config: Config = None) -> None:
     from dataprep.job import prepare
-    from dataprep.recipe import fetch, resolve
+    from dataprep.recipe import download
 
     if settings.download_only:
-        fetch(resolve(settings))
+        download(settings)
         print("The models are in the cache.")
         return
     manifest = prepare(settings)

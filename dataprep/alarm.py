@@ -10,13 +10,16 @@ from dataprep.receipts import Receipt, is_failure
 
 FEWEST, MOST = 20, 20_000
 """A verdict rests on a twentieth of the input, within these bounds: one bad tar must not stop a large job."""
+SMALL_JOB = 100
+"""A job of up to this many clips runs to its end. Stopping it would save little, and cost its good clips."""
 
 
 class Alarm:
     """Takes tasks in their order. In the order they finish, the ones that fail fast would come first."""
 
     def __init__(self, share: float, clips: int, first_task: int) -> None:
-        self._share, self._window = share, min(max(clips // 20, FEWEST), MOST)
+        self._share = share if clips > SMALL_JOB else 1
+        self._window = min(max(clips // 20, FEWEST), MOST)
         self._latest: deque[pa.Table] = deque()
         self._next = first_task
 

@@ -37,12 +37,18 @@ def prepare(settings: PrepareSettings) -> Manifest:
     lineup = Lineup(listing.items, settings.seed)
     with claiming(folder) as claim:
         manifest = _Job(settings, recipe, lineup, claim).run(listing.dropped)
-    if not manifest.clips:
-        why = "all were dropped; `cad inspect` counts them by reason"
-        if manifest.failed:
-            why = f"they failed, {mostly(read_ledger(folder))}; cure that and add --retry-failed"
-        raise UserError(f"No clip was stored in {folder}: {why}.")
+    _tell_if_most_failed(folder, manifest)
     return manifest
+
+
+def _tell_if_most_failed(folder: Place, manifest: Manifest) -> None:
+    if manifest.failed > manifest.clips:
+        why = f"{manifest.failed:,} failed, {mostly(read_ledger(folder))}; cure that and add --retry-failed"
+        if not manifest.clips:
+            raise UserError(f"No clip was stored in {folder}: {why}.")
+        say(f"Only {manifest.clips:,} clips were stored: {why}.")
+    elif not manifest.clips:
+        raise UserError(f"No clip was stored in {folder}: all were dropped; `cad inspect` says why.")
 
 
 class _Job:

@@ -72,7 +72,7 @@ class MediaPipeline:
     def _music(self, drafts: deque[_Draft], tally: Tally) -> Iterator[_Draft]:
         for draft in self._encode(drafts, Want(self._want.rate), tally):
             audio = Encoded.join(draft.audio)
-            if self._encoder.is_music(audio):
+            if self._encoder.is_music(audio, self._recipe.music_threshold):
                 yield _Draft(draft.item, [audio])
             else:
                 tally.drop(draft.item.id, "not music" if audio.mask.any() else "no sound")

@@ -54,17 +54,12 @@ class Tally:
     def table(self, task: int, items: Iterable[Item], stored: Iterable[str]) -> pa.Table:
         """A row for each item that has an outcome. Those past a task's limit have none."""
         outcomes = self.outcomes | dict.fromkeys(stored, (STORED, ""))
-        rows = [
-            dict(
-                zip(
-                    OUTCOMES.names,
-                    (item.id, *outcome, file_of(item), file_size(item), task),
-                    strict=True,
-                )
-            )
-            for item in items
-            if (outcome := outcomes.get(item.id))
-        ]
+        rows = []
+        for item in items:
+            if item.id in outcomes:
+                stage, reason = outcomes[item.id]
+                file = {"path": file_of(item), "bytes": file_size(item)}
+                rows.append({"id": item.id, "stage": stage, "reason": reason, "task": task} | file)
         return pa.Table.from_pylist(rows, OUTCOMES)
 
 

@@ -9,13 +9,14 @@ import xxhash
 from cad_avqa.encoders.fetch import fetch_encoders, frame_size, has_tags, sound_rate
 from cad_avqa.encoders.names import identities, identity, pin, pin_encoders, shown
 from cad_avqa.encoders.settings import CAPTION_MODELS, PRESETS, QUESTION_MODELS, Encoders, Precision
+from cad_avqa.encoders.words import load_words
 from cad_avqa.errors import UserError
 from cad_avqa.media import DecoderName, Limits, Want
 from cad_avqa.shards.manifest import Dtype
 from cad_avqa.storage import Place
 from dataprep.captions import fetch_captioner, frames_wanted
 from dataprep.questions import fetch_questioner
-from dataprep.settings import JobSettings, Keep
+from dataprep.settings import MUSIC_THRESHOLD, JobSettings, Keep
 
 CARRIED = "from the input"
 """Stands for the model where the input's own text is taken."""
@@ -35,6 +36,7 @@ class Recipe:
     keep: Keep
     seed: int
     limits: Limits
+    music_threshold: float = MUSIC_THRESHOLD
 
     @property
     def captioner(self) -> str | None:
@@ -48,6 +50,8 @@ class Recipe:
         """What must be equal, besides the encoders, for clips to share a folder."""
         texts = {"captions": self.captions, "questions": self.questions}
         rest = {name: getattr(self, name) for name in ("dtype", "precision", "decoder", "keep", "seed")}
+        if self.music_threshold != MUSIC_THRESHOLD:
+            rest["keep"] = f"music above {self.music_threshold}"
         return {part: name and identity(name) for part, name in texts.items()} | rest
 
     def fingerprint(self) -> str:
@@ -72,6 +76,7 @@ def resolve(settings: JobSettings) -> Recipe:
         precision=settings.precision,
         decoder=settings.decoder,
         keep=settings.keep,
+        music_threshold=settings.music_threshold,
         seed=settings.seed,
         limits=Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)}),
     )
@@ -79,7 +84,11 @@ def resolve(settings: JobSettings) -> Recipe:
 
 def fetch(recipe: Recipe) -> None:
     """Bring every model into the cache, once, and check that the job can use it."""
-    if recipe.keep == "music" and (recipe.features or not has_tags(recipe.encoders.sound)):
+    if recipe.keep == "music" and recipe.features:
+        raise UserError(
+            "--keep music needs a sound model's tags, and ready features have none; leave it out."
+        )
+    if recipe.keep == "music" and not has_tags(recipe.encoders.sound):
         raise UserError(
             f"--keep music needs AudioSet tags, and {shown(recipe.encoders.sound)} gives none; "
             "use --sound cnn14 or an AST model."
@@ -93,6 +102,13 @@ def fetch(recipe: Recipe) -> None:
         fetch_captioner(recipe.captioner)
     if recipe.questioner:
         fetch_questioner(recipe.questioner)
+
+
+def download(settings: JobSettings) -> None:
+    """For nodes that are offline. Ready features need no word vectors, but training on them does."""
+    recipe = resolve(settings)
+    fetch(recipe)
+    load_words(recipe.encoders.words)
 
 
 def _encoders(settings: JobSettings) -> Encoders:
@@ -117,6 +133,10 @@ def _texts(settings: JobSettings) -> tuple[str | None, str | None]:
                 "leave out the flags about captions and questions."
             )
         return None, None
+    if (settings.caption_model and settings.carried != "none") or (
+        settings.question_model and settings.carried == "questions"
+    ):
+        raise UserError(f"--carried {settings.carried} takes the place of a model that is named; drop one.")
     if settings.carried == "questions":
         return CARRIED, CARRIED
     questions = pin(settings.question_model or QUESTION_MODELS[settings.preset])

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,15 @@ import pyarrow as pa
 
 from cad_avqa.errors import UserError
 from cad_avqa.progress import say
+from cad_avqa.storage import Place
 from dataprep.output import Output
 from dataprep.receipts import file_of, file_size, is_failure
 from dataprep.schedule import Lineup, Task
-from dataprep.sources.items import items_of
+from dataprep.sources.items import Item, items_of
 
 FILES_COMPARED = 1000
 """How many of the input's files with a known id are looked at. Millions would take hours on network storage."""
+EXCERPT_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,12 @@ def remaining(lineup: Lineup, output: Output, retry: bool) -> Remaining:
 
 
 def _check_same_files(lineup: Lineup, earlier: list[dict[str, Any]]) -> None:
-    """A new file must not pass for a stored one. The input may have moved, so a file is known by its size."""
+    """A new file must not pass for a stored one, though the input may have moved."""
     items = items_of(lineup.take(lineup.places(pa.array([row["id"] for row in earlier], pa.string()))))
     with ThreadPoolExecutor(16) as threads:
-        sizes = list(threads.map(file_size, items))
+        differing = list(threads.map(_differs, items, earlier))
     changed = []
-    for row, item, size in zip(earlier, items, sizes, strict=True):
-        if size is None or size == row["bytes"]:
-            continue
+    for item, row in compress(zip(items, earlier, strict=True), differing):
         if file_of(item) != row["path"]:
             raise UserError(
                 f"{file_of(item)} and {row['path']}, which is prepared already, both have the id {item.id}; "
@@ -72,3 +74,20 @@ def _check_same_files(lineup: Lineup, earlier: list[dict[str, Any]]) -> None:
         changed.append(file_of(item))
     if changed:
         say(f"Files that changed after they were prepared are not read again (first: {changed[0]}).")
+
+
+def _differs(item: Item, row: dict[str, Any]) -> bool:
+    """By size; and by content while the earlier file is there, as WAV files and features share their sizes."""
+    if (size := file_size(item)) is None:
+        return False
+    if size != row["bytes"]:
+        return True
+    if file_of(item) != row["path"]:
+        with suppress(OSError):  # the earlier one has moved, or is out of this machine's reach
+            return _excerpt(file_of(item)) != _excerpt(row["path"])
+    return False
+
+
+def _excerpt(path: str) -> bytes:
+    with Place(path).open() as file:
+        return file.read_at(EXCERPT_BYTES, max(file.size() - EXCERPT_BYTES, 0) // 2)

@@ -11,6 +11,7 @@ from cad_avqa.training.settings import require_at_least
 from dataprep.sources.settings import InputSettings
 
 Keep = Literal["all", "music"]
+MUSIC_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,8 @@ class JobSettings(Resources, Limits, InputSettings):
     """decord is an extra, and refuses files whose timing it would get wrong."""
     keep: Keep = "all"
     """music keeps only what the sound model tags as music, before any picture is decoded."""
+    music_threshold: float = MUSIC_THRESHOLD
+    """--keep music keeps a clip if the probability of the tag Music, averaged over its seconds, is above this."""
     sample: int | None = None
     """Store only this many clips, drawn at random. Dropped and failed clips do not count."""
     seed: int = 0
@@ -68,6 +71,12 @@ class JobSettings(Resources, Limits, InputSettings):
         require_at_least(1, workers=self.workers, threads=self.threads, fps=self.fps, grid=self.grid)
         require_at_least(1, sample=self.sample, shard_clips=self.shard_clips, max_pixels=self.max_pixels)
         require_at_least(0.1, max_seconds=self.max_seconds, decode_timeout=self.decode_timeout)
+        if not 0 <= self.music_threshold < 1:
+            raise UserError(
+                f"--music-threshold cannot be {self.music_threshold}; give 0 or more, and under 1."
+            )
+        if self.music_threshold != MUSIC_THRESHOLD and self.keep != "music":
+            raise UserError("--music-threshold does nothing alone; add --keep music, or leave it out.")
         if not 0 <= self.seed < 2**64:
             raise UserError(f"--seed cannot be {self.seed}; give a number from 0 to 2**64 - 1.")
 
@@ -77,7 +86,8 @@ class PrepareSettings(JobSettings):
     retry_failed: bool = False
     """Try the clips in the ledger again."""
     max_failed: float = 0.5
-    """Stop early once clearly more than this share of the latest clips fail. 1 never stops."""
+    """Stop early once clearly more than this share of the latest clips fail. 1 never stops, and nor does
+    a job of up to 100 clips."""
     download_only: bool = False
     """Fetch the models into the cache and stop, for clusters whose compute nodes are offline."""
 

@@ -59,7 +59,7 @@ class ClipEncoder:
             return {}
         return dict(zip(self.sound.tag_names, self.sound.tags(audio.present).mean(0).tolist(), strict=True))
 
-    def is_music(self, audio: Encoded, threshold: float = 0.5) -> bool:
+    def is_music(self, audio: Encoded, threshold: float) -> bool:
         return self.tags(audio).get("Music", 0) > threshold
 
     def _average_frames(self, seconds: np.ndarray) -> np.ndarray:

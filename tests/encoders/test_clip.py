@@ -58,9 +58,9 @@ def test_music_is_told_by_the_sound_models_tag(cnn14, tmp_path, cpu):
         for name in (cnn14[0], str(tmp_path / "never.pth"))
     )
     heard, soundless = always.hear([chunk([1, 1], noise(2, 32000)), chunk([0], noise(1, 32000))])
-    assert always.is_music(heard)
-    assert not never.is_music(heard)
-    assert not always.is_music(soundless)
+    assert always.is_music(heard, 0.5)
+    assert not never.is_music(heard, 0.5)
+    assert not always.is_music(soundless, 0)
 
 
 def probe_accuracy(features):

@@ -43,13 +43,22 @@ def test_keep_music_drops_by_reason_before_any_picture_work(few, tmp_path, capsy
         return decode(self, media, want)
 
     monkeypatch.setattr(Decoder, "decode", recording)
-    monkeypatch.setattr(ClipEncoder, "is_music", lambda self, audio: audio.mask.sum() == 2)
+    monkeypatch.setattr(ClipEncoder, "is_music", lambda self, audio, threshold: audio.mask.sum() == 2)
     music = prepared(tmp_path / "music", *words, "--keep", "music")
     assert list(music) == ["2s"] and with_frames == [str(few / "2s.mp4")]
     assert inspected(capsys, tmp_path / "music")[1]["dropped"] == {"not music": 2, "no sound": 1}
     for stream in ("audio", "visual"):
         kept, plain = (getattr(clips["2s"], stream).widen() for clips in (music, everything))
         np.testing.assert_allclose(kept, plain, atol=0.01)
+
+
+def test_the_music_threshold_decides_and_is_part_of_the_settings(few, tmp_path, capsys, monkeypatch):
+    write_cnn14(tmp_path / "cnn14.pth")
+    monkeypatch.setattr(ClipEncoder, "tags", lambda self, audio: {"Music": audio.mask.sum() / 10})
+    words = "--input", few, "--sound", tmp_path / "cnn14.pth", "--no-captions", "--keep", "music"
+    assert sorted(prepared(tmp_path / "out", *words, "--music-threshold", 0.15)) == ["2s", "3s"]
+    assert run("prepare", "--out", tmp_path / "out", "--preset", "small", *words) == 2
+    assert "keep is 'music above 0.15' there and 'music' here" in capsys.readouterr().err
 
 
 def test_captions_and_questions_do_not_depend_on_the_shard(few, tmp_path):

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 from cad_avqa import storage
@@ -103,6 +104,15 @@ def test_another_file_under_a_stored_id_is_refused(tmp_path, capsys):
     assert "a/features/clip1.npy" in error and "b/features/clip1.npy" in error and snapshot(out) == before
 
 
+def test_a_file_of_the_same_size_under_a_stored_id_is_refused(tmp_path, capsys):
+    train, test = (write_features(tmp_path / split / "features", ["0"]) for split in ("train", "test"))
+    np.save(test / "0.npy", -np.load(train / "0.npy"))
+    assert prepare(train, tmp_path / "out") == 0
+    assert prepare(test, tmp_path / "out") == 2
+    assert "both have the id 0" in capsys.readouterr().err
+    assert prepare(train.rename(tmp_path / "features"), tmp_path / "out") == 0
+
+
 def test_only_retry_failed_tries_the_ledger_again(tmp_path, capsys):
     features, out = write_features(tmp_path / "features", numbered(6), ["cured", "still"]), tmp_path / "out"
     prepare(features, out)
@@ -115,9 +125,12 @@ def test_only_retry_failed_tries_the_ledger_again(tmp_path, capsys):
 
 
 def test_a_retry_of_files_that_are_still_broken_runs_to_its_end(tmp_path, capsys):
-    features, out = write_features(tmp_path / "features", numbered(3), numbered(60, "bad")), tmp_path / "out"
+    features, out = (
+        write_features(tmp_path / "features", numbered(10), numbered(110, "bad")),
+        tmp_path / "out",
+    )
     assert prepare(features, out, "--max-failed", 1) == prepare(features, out, "--retry-failed") == 0
-    assert len(inspected(capsys, out)[1]["failed"]) == 60
+    assert len(inspected(capsys, out)[1]["failed"]) == 110
 
 
 def test_a_sample_counts_stored_clips_follows_its_seed_and_can_grow(tmp_path, capsys):
@@ -145,6 +158,13 @@ def test_a_job_whose_clips_mostly_fail_stops_early_and_says_why(tmp_path, capsys
     assert 20 <= len(inspected(capsys, out)[1]["failed"]) < 100
     assert prepare(features, out, "--max-failed", 1) == 0
     assert len(stored_ids(out)) == 20
+
+
+def test_a_small_job_stores_its_good_clips_however_many_fail(tmp_path, capsys):
+    features, out = write_features(tmp_path / "features", numbered(8), numbered(72, "bad")), tmp_path / "out"
+    assert prepare(features, out) == 0
+    assert "Only 8 clips were stored: 72 failed, most like bad" in capsys.readouterr().err
+    assert sorted(stored_ids(out)) == numbered(8) and len(inspected(capsys, out)[1]["failed"]) == 72
 
 
 def test_a_large_minority_of_failures_does_not_stop_the_job(tmp_path):
