@@ -5,7 +5,6 @@ from typing import Literal
 from cad_avqa.encoders.settings import BUILT_IN, Encoders
 from cad_avqa.encoders.weights import locate, model_folder, not_a
 from cad_avqa.encoders.words import load_words
-from cad_avqa.errors import UserError
 
 PICTURE_KIND = "a timm picture model"
 SOUND_KIND = "a Cnn14, VGGish, Whisper or AST sound model"
@@ -16,8 +15,6 @@ SoundFamily = Literal["cnn14", "vggish", "whisper", "ast"]
 
 def fetch_encoders(encoders: Encoders) -> None:
     """Download what the cache lacks and check each model's kind. Loading then needs no network."""
-    if min(encoders.fps, encoders.grid) < 1:
-        raise UserError(f"--fps is {encoders.fps} and --grid is {encoders.grid}; each must be at least 1.")
     sound_family(encoders.sound)
     locate(encoders.sound)
     frame_size(encoders)

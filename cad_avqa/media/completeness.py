@@ -16,6 +16,8 @@ DURATION_SLACK = dict.fromkeys(["asf", "avi", "flv", "matroska", "mxf", "rm"], 1
     "wv": 0.02,
 }
 """Formats whose header states the duration, and by how many seconds a whole file may fall short of it."""
+MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+"""The id of the element that holds all the rest."""
 
 
 def check_bytes(demuxer: Demuxer) -> None:
@@ -89,9 +91,7 @@ def _matroska(file: Window) -> bool:
         unknown = 2 ** (7 * width) - 1
         size = _number(field[:width]) & unknown
         position += len(header) - len(field) + width + (0 if size == unknown else size)
-        if (
-            header.startswith(b"\x18\x53\x80\x67") and size != unknown
-        ):  # the segment, which holds all the rest
+        if header.startswith(MATROSKA_SEGMENT) and size != unknown:
             break
     return position > file.size
 

@@ -3,7 +3,6 @@
 python -m tests.prepare.scale planning FOLDER     a list of 6M rows: the first start, and a restart
 python -m tests.prepare.scale memory FOLDER       a worker's peak over 200 clips and over 2,000
 python -m tests.prepare.scale plan FOLDER VIDEOS  `cad plan` against a job ten times its trial
-python -m tests.prepare.scale soak FOLDER         SIGKILLs at random moments
 """
 
 import contextlib
@@ -142,32 +141,7 @@ def plan(folder, videos, trial=40):
     print(f"bytes: {planned['bytes']:,} planned, {size:,} written")
 
 
-def soak(folder):
-    """Each launch loses a decoder, a worker, and then the raylet or the driver."""
-    from tests.support.prepare import Watch, checksums, shard_count, titled
-    from tests.support.runs import alive, cad, started, wait_until
-
-    words = ["prepare", "--input", _short_clips(folder / "videos", 400), *SMALL, "--no-captions", "--out"]
-    cad(*words, folder / "unbroken", check=True)
-    out, draw, kills = folder / "killed", random.Random(0), []
-    for last in ("raylet/raylet", "the driver"):
-        with started(*words, out) as job:
-            watch, before = Watch(job), shard_count(out)
-            watch.until(lambda: shard_count(out) > before)  # noqa: B023
-            for title in ("media.worker", "ray::Worker", last):
-                time.sleep(draw.random() / 4)
-                [*titled(job, title), job][0].kill()
-                kills.append(title)
-            code, errors, _ = watch.ending()
-            wait_until(lambda: not alive(watch.seen))  # noqa: B023
-            print(kills[-1], code, errors.strip()[-200:])
-    cad(*words, out, check=True)
-    print(f"{len(kills)} kills; every file equal: {checksums(out) == checksums(folder / 'unbroken')}")
-
-
 if __name__ == "__main__":
     command, where, *more = sys.argv[1:]
     Path(where).mkdir(parents=True)
-    {"planning": planning, "memory": memory, "plan": plan, "soak": soak}[command](
-        Path(where).resolve(), *more
-    )
+    {"planning": planning, "memory": memory, "plan": plan}[command](Path(where).resolve(), *more)

@@ -37,7 +37,6 @@ class OneSecondAST(nn.Module):
 
 def load(folder: Path) -> nn.Module:
     model = read_transformer(ASTForAudioClassification, folder)
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # one of the published mel filters is empty, and it says so
+    # One of the published mel filters is empty, and the extractor says so.
+    with warnings.catch_warnings(action="ignore"):
         return OneSecondAST(model, ASTFeatureExtractor.from_pretrained(folder, max_length=FRAMES))
