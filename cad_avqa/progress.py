@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -13,12 +13,20 @@ LINE_EVERY_SECONDS = 15
 Report = Callable[[int, str], None]
 """Takes the count done so far and a short note."""
 
-console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would end the process, and with it hours of work."""
+        self.quiet = True
+
+
+console = _Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
     """Tell the user something. Standard output is kept for results."""
-    console.print(message)
+    with suppress(OSError):  # the terminal has hung up, or the log's disk is full
+        console.print(message)
 
 
 @contextmanager
@@ -28,9 +36,14 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Report]:
         return
     note = TextColumn("left  {task.fields[note]}", markup=False)
     columns = TextColumn(title, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note
-    with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total, completed=done, note="")
+    bar = Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False)
+    task = bar.add_task(title, total=total, completed=done, note="")
+    bar.start()
+    try:
         yield lambda done, note: bar.update(task, completed=done, note=note)
+    finally:
+        with suppress(OSError):
+            bar.stop()
 
 
 def _lines(title: str, total: int, first: int) -> Report:

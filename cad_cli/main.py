@@ -3,7 +3,9 @@
 import atexit
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -80,7 +82,11 @@ def run() -> NoReturn:
         if not isinstance(leaving.code, int):
             raise
         code = leaving.code
+    except Exception:
+        traceback.print_exc()
+        code = 1
     atexit._run_exitfuncs()
     sys.stdout.flush()
-    sys.stderr.flush()
+    with suppress(OSError):  # nobody reads it any more
+        sys.stderr.flush()
     os._exit(code)
