@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 from cad_avqa.progress import say
@@ -66,7 +67,8 @@ def _run(line: str, folder: Path) -> int:
         cad_command(line.split()), cwd=folder, env=on_cpu, stdout=subprocess.DEVNULL
     ) as command:
         while command.poll() is None:
-            if stopping.requested.wait(0.05):
+            time.sleep(0.05)  # waiting on the event could deadlock with the signal handler that sets it
+            if stopping.requested.is_set():
                 command.terminate()
                 command.wait()
                 return stopping.STOPPED
