@@ -32,6 +32,11 @@ HELD_OUT_SHARE = 0.1
 class Custom(Dataset):
     def read(self, split: str) -> Sequence[Question]:
         rows, wanted = self._rows, split_name(split)
+        if wanted == "val" and self._drawn and "val" not in self._drawn.values():
+            raise UserError(
+                f"{self.path} has too few media files ({len(self._drawn)}) to hold some out for validation; "
+                "add more, or a split column with train and val rows."
+            )
         spelt = {key: spellings(row[key] for row in rows) for key in ("answer", "type", "group")}
         return [
             Question(number, row["media"], row["question"], **{key: spelt[key][row[key]] for key in spelt})

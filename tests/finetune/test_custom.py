@@ -104,3 +104,9 @@ def test_a_table_without_validation_rows_gives_some_of_its_training_media(tmp_pa
 def test_a_faulty_table_is_refused(tmp_path, rows, cause):
     with pytest.raises(UserError, match=cause):
         load(write_table(tmp_path / "qa.csv", rows)).answers()
+
+
+def test_two_media_files_are_too_few_to_split(tmp_path):
+    table = write_table(tmp_path / "qa.csv", [row[:3] for row in [HEADER, *ROWS[:2]]])
+    with pytest.raises(UserError, match=r"too few media files \(2\)"):
+        load(table).split("val")
