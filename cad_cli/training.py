@@ -1,5 +1,6 @@
 """`cad pretrain`, `cad finetune` and `cad resume`."""
 
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from cad_avqa.progress import say
 from cad_avqa.training import stopping
 from cad_avqa.training.placement import placement
 from cad_avqa.training.run import Run
@@ -16,8 +18,20 @@ from cluster import local
 from finetune.settings import FinetuneSettings
 from pretrain.settings import PretrainSettings
 
+
+def _on_a_disk(kind: object, out: Path) -> None:
+    """As a path, s3://bucket/run would silently become a folder named `s3:`."""
+    if re.match(r"\w+:/", str(out)):
+        raise ValueError(
+            "A run needs a folder on a disk, not an address; give one, and upload it afterwards."
+        )
+
+
 Out = Annotated[
-    Path, Parameter(help="The run's folder. If these settings already made it, the run continues.")
+    Path,
+    Parameter(
+        help="The run's folder. If these settings already made it, the run continues.", validator=_on_a_disk
+    ),
 ]
 
 
@@ -48,7 +62,10 @@ def resume(
     accumulate: int | None = None,
     zero: Zero | None = None,
     precision: Precision | None = None,
+    compile: bool | None = None,
     shards: str | None = None,
+    checkpoint_every: int | None = None,
+    timeout: float | None = None,
 ) -> int:
     """Continue a run. Each option defaults to what the run last used.
 
@@ -59,7 +76,10 @@ def resume(
         accumulate: Split each rank's share of a batch into this many passes.
         zero: ZeRO stage.
         precision: Of the arithmetic.
+        compile: Run the model through torch.compile.
         shards: Where the run's shards are now, if they have moved.
+        checkpoint_every: Save after this many steps.
+        timeout: Seconds that a rank waits for the others before it gives up.
     """
     folder = Run(run.absolute())
     stored = folder.settings(PretrainSettings if folder.about().command == "pretrain" else FinetuneSettings)
@@ -69,11 +89,17 @@ def resume(
         "accumulate": accumulate,
         "zero": zero,
         "precision": precision,
+        "compile": compile,
         "shards": shards,
+        "checkpoint_every": checkpoint_every,
+        "timeout": timeout,
     }
-    return _train(
-        replace(stored, **{name: value for name, value in given.items() if value is not None}), folder
-    )
+    settings = replace(stored, **{name: value for name, value in given.items() if value is not None})
+    if folder.weights.exists():  # its shards may be long gone
+        if placement().rank == 0:
+            say(f"{folder.path} has finished already; nothing was changed.")
+        return 0
+    return _train(settings, folder)
 
 
 def _train(settings: TrainingSettings, run: Run) -> int:

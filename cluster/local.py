@@ -96,6 +96,6 @@ def _supervise(processes: Sequence[subprocess.Popen[bytes]]) -> int:
         say(
             f"cad: rank {rank} failed first, killed by {signal.Signals(-code).name}. `cad resume` continues the run."
         )
-    elif code not in (0, 2, stopping.STOPPED):
+    elif code not in (0, stopping.MISTAKE, stopping.STOPPED):
         say(f"cad: rank {rank} failed first, with exit code {code}. `cad resume` continues the run.")
-    return 128 - code if code < 0 else code
+    return stopping.exit_code(code)

@@ -1,7 +1,9 @@
 """`cad evaluate`: predict a split, score it, and keep both in the run."""
 
+import os
 from dataclasses import replace
 
+from cad_avqa.errors import UserError
 from cad_avqa.training.run import Run
 from finetune import results
 from finetune.datasets import load_dataset
@@ -14,6 +16,8 @@ from finetune.settings import EvaluateSettings
 
 def evaluate(run: Run, settings: EvaluateSettings) -> Scores:
     trained, saved_split = results.finetune_settings(run), run.path / results.SPLIT_TABLE
+    if not os.access(run.path, os.W_OK):
+        raise UserError(f"{run.path} is read-only, and the scores are kept there; evaluate a copy of it.")
     dataset = load_dataset(
         replace(
             trained,

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-import safetensors.torch
-
 from cad_avqa.encoders.names import identities
 from cad_avqa.encoders.settings import Encoders
 from cad_avqa.errors import UserError
 from cad_avqa.models.network import Network
+from cad_avqa.progress import say
 from cad_avqa.records import differences, to_plain
 from cad_avqa.shards.manifest import Layout
+from cad_avqa.training.checkpoints import final_weights
 from cad_avqa.training.run import Data, Run
+from cad_avqa.training.settings import TrainingSettings
 
 
 def check_encoders(run: Run, encoders: Encoders, layout: Layout | None) -> None:
     """Refuse features that the run's weights would misread. How they are stored does not matter."""
-
     trained = run.data(Data)
     changed = list(differences(identities(trained.encoders), identities(encoders)))
     if layout and trained.layout:
@@ -31,23 +31,25 @@ def check_encoders(run: Run, encoders: Encoders, layout: Layout | None) -> None:
 
 def adopt(network: Network, model: str, data: Data, source: Run) -> None:
     """Copy every weight that the two networks share, and the feature statistics, but not the classifier."""
-    file = source.finished_weights()
+    weights = final_weights(source)
     check_encoders(source, data.encoders, data.layout)
-    config = source.config()
+    trained = source.settings(TrainingSettings)
     shape = {"model": model, "width": network.settings.width, "heads": network.settings.heads}
-    stored = {"model": config["model"], **config["network"]}
-    if changed := list(differences({name: stored[name] for name in shape}, shape)):
+    stored = {"model": trained.model, "width": trained.network.width, "heads": trained.network.heads}
+    if changed := list(differences(stored, shape)):
         raise UserError(
             f"--init {source.path} is another network ({'; '.join(changed)}); leave those settings out."
         )
-    weights, own = safetensors.torch.load_file(file), network.state_dict()
+    own = network.state_dict()
     if unmeasured := [name for name in network.streams if f"network.standardise.{name}.mean" not in weights]:
         raise UserError(
             f"--init {source.path} never saw the {unmeasured[0]} stream; leave --network.inputs out."
         )
     theirs = {name.removeprefix("network."): value for name, value in weights.items()}
-    # With the encoders and width equal, only a layer that joins another set of streams can differ in shape.
-    shared = [name for name in own if name in theirs and theirs[name].shape == own[name].shape]
-    network.load_state_dict(
-        own | {name: theirs[name] for name in shared if not name.startswith("classifier.")}
-    )
+    wanted = [name for name in own if not name.startswith("classifier.")]
+    shared = {
+        name: theirs[name] for name in wanted if name in theirs and theirs[name].shape == own[name].shape
+    }
+    if new := dict.fromkeys(".".join(name.split(".")[:2]) for name in wanted if name not in shared):
+        say(f"--init {source.path} has no weights that fit {', '.join(new)}; those start at random.")
+    network.load_state_dict(own | shared)

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import safetensors.torch
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from cad_avqa.errors import UserError
@@ -84,10 +82,10 @@ def _every_second(batch: Batch) -> Batch:
 
 
 def _newest_weights(run: Run) -> tuple[int, checkpoints.Tensors]:
+    if run.weights.exists():
+        return run.about().steps, checkpoints.final_weights(run)
+    step = max(saved_steps(run.checkpoints), default=0)
     try:
-        if run.weights.exists():
-            return run.about().steps, safetensors.torch.load_file(run.weights)
-        step = max(saved_steps(run.checkpoints), default=0)
         return step, checkpoints.load(run.checkpoints, step).model
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError) as error:
         raise UserError(f"The newest weights of {run.path} cannot be read ({error}); try again.") from None

@@ -60,8 +60,14 @@ class Pretraining(Task[PretrainSettings, Data]):
         return {"timeline": Timeline, "literal": Literal}[self.settings.objective](network)
 
     def initialise(self, objective: Objective) -> None:
-        first = self.order.at(np.arange(min(self.order.count, statistics.SAMPLE)))
-        statistics.measure(objective.network, self.shards, skipping(self.held_out, first))
+        first = skipping(self.held_out, self.order.at(np.arange(min(self.order.count, statistics.SAMPLE))))
+        clips = (self.shards[number] for number in first.tolist())
+        if not any(clip.visual and (clip.audio.mask & clip.visual.mask).any() for clip in clips):
+            raise UserError(
+                f"None of {len(first)} training clips drawn from {self.shards.folder} has both sound and "
+                "picture, which pretraining aligns; prepare videos that have both, or finetune without --init."
+            )
+        statistics.measure(objective.network, self.shards, first)
 
     def evaluates_after(self, steps_done: int) -> bool:
         return steps_done % self.settings.evaluate_every == 0

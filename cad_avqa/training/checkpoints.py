@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import safetensors.torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from cad_avqa.errors import UserError
 from cad_avqa.progress import say
 from cad_avqa.records import check_version, from_plain, to_plain
 from cad_avqa.storage import PARTIAL, partial_name, replacing, sync
-from cad_avqa.training.run import FORMAT_VERSION, saved_steps
+from cad_avqa.training.run import FORMAT_VERSION, Run, saved_steps
 
 STATE = "state.json"
 
@@ -80,6 +81,16 @@ def load(folder: Path, step: int) -> Checkpoint:
             raise ValueError(f"{name}.safetensors does not match its checksum")
         tensors[name] = safetensors.torch.load(content)
     return Checkpoint(from_plain(Position, state["position"], source), **tensors)
+
+
+def final_weights(run: Run) -> Tensors:
+    file = run.finished_weights()
+    try:
+        return safetensors.torch.load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"{file} cannot be read ({error}); delete it, and `cad resume` writes it again."
+        ) from None
 
 
 def newest_whole(folder: Path) -> Checkpoint:

@@ -1,14 +1,12 @@
 """A run's logs as series and totals. Imports no torch."""
 
-import json
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
 
-from cad_avqa.training.run import Run
+from cad_avqa.training.run import Run, whole_lines
 
 
 @dataclass(frozen=True)
@@ -44,13 +42,10 @@ def curves(run: Run) -> tuple[dict[str, Curve], dict[str, Curve]]:
 
 
 def launches(run: Run) -> list[Launch]:
-    found = []
-    for line in run.launches.read_bytes().splitlines() if run.launches.exists() else ():
-        with suppress(ValueError):  # a kill has cut the line
-            launch = json.loads(line)
-            time = datetime.fromtimestamp(launch["time"], UTC)
-            found.append(Launch(time, launch["step"], launch["ranks"], launch["host"]))
-    return found
+    return [
+        Launch(datetime.fromtimestamp(line["time"], UTC), line["step"], line["ranks"], line.get("host", ""))
+        for line in whole_lines(run.launches, "time", "step", "ranks")
+    ]
 
 
 def _as_curves(points: dict[str, list[tuple[int, float]]]) -> dict[str, Curve]:

@@ -2,13 +2,14 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cad_avqa.training.checkpoints import Checkpoint
 from cad_avqa.training.loader import Pass
 from cad_avqa.training.objective import Objective
 from cad_avqa.training.ranks import Ranks
@@ -30,46 +31,63 @@ def import_deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
-def autocast(precision: Precision, device: torch.device) -> AbstractContextManager[Any]:
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(
-        device.type, torch.bfloat16, precision == "bf16" or (precision == "auto" and native)
-    )
+class Summed(nn.Module):
+    """An objective's figures, each summed over the samples by their weights, and `weight`, the sum of those."""
+
+    def __init__(self, objective: Objective, precision: Precision, device: torch.device) -> None:
+        super().__init__()
+        self.objective, self.device_type = objective, device.type
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.narrow = precision == "bf16" or (precision == "auto" and native)
+
+    def forward(self, batch: Any, counts: bool = True) -> dict[str, Tensor]:
+        # Here and not around the engine: on a GPU, DeepSpeed switches off an autocast from outside.
+        with torch.autocast(self.device_type, torch.bfloat16, self.narrow):
+            figures = self.objective(batch)
+        weight = figures.get("weight", torch.ones_like(figures["loss"])).float() * counts
+        return {name: (values * weight).sum() for name, values in figures.items()} | {"weight": weight.sum()}
 
 
-def weighted_sums(figures: dict[str, Tensor], counts: bool = True) -> dict[str, Tensor]:
-    """Each figure summed over the samples by their weights, and `weight`, the sum of those."""
-    weight = figures.get("weight", torch.ones_like(figures["loss"])).float() * counts
-    return {name: (values * weight).sum() for name, values in figures.items()} | {"weight": weight.sum()}
+def deepspeed_config(settings: TrainingSettings) -> dict[str, Any]:
+    bucket = 2**24  # the default buckets take 2 GB each, a hundred times the model
+    return {
+        "train_micro_batch_size_per_gpu": 1,  # DeepSpeed only counts with it; `step` scales the loss itself
+        "gradient_accumulation_steps": settings.accumulate,
+        "gradient_clipping": settings.clip if settings.zero else 0.0,
+        "zero_optimization": {
+            "stage": settings.zero,
+            "reduce_bucket_size": bucket,
+            "allgather_bucket_size": bucket,
+        },
+        "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU twice in every pass
+    }
 
 
 class Engine:
-    def __init__(self, objective: Objective, settings: TrainingSettings, ranks: Ranks) -> None:
+    def __init__(
+        self, objective: Objective, start: Checkpoint, settings: TrainingSettings, ranks: Ranks
+    ) -> None:
+        objective.load_state_dict(start.model)
         self.objective, self.settings, self.ranks = objective.to(ranks.device), settings, ranks
         if settings.compile:
             objective.compile()
+        if settings.precision == "fp32":
+            torch.backends.cudnn.allow_tf32 = False  # or the question's LSTM would keep only 10 bits
+        self.summed = Summed(objective, settings.precision, ranks.device)
         self.trained = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
         self.adam: Any = torch.optim.Adam(self.trained.values(), settings.learning_rate, fused=True)
-        config = {
-            "train_micro_batch_size_per_gpu": 1,  # DeepSpeed only counts with it; `step` scales the loss itself
-            "gradient_accumulation_steps": settings.accumulate,
-            "gradient_clipping": settings.clip if settings.zero else 0.0,
-            # The default buckets take 2 GB each, a hundred times the model.
-            "zero_optimization": {
-                "stage": settings.zero,
-                "reduce_bucket_size": 2**24,
-                "allgather_bucket_size": 2**24,
-            },
-        }
         self.deepspeed = import_deepspeed(ranks.device)
         # Otherwise it clones the process group without our timeout, and a cut link hangs it for 30 minutes.
         self.deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
-        self.engine = self.deepspeed.initialize(model=objective, optimizer=self.adam, config=config)[0]
-        if not settings.zero:
+        config = deepspeed_config(settings)
+        self.engine = self.deepspeed.initialize(model=self.summed, optimizer=self.adam, config=config)[0]
+        if settings.zero:
+            # ZeRO keeps the LSTM's weights in its own buffer. cuDNN copies them; its advice would undo that.
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")
+        else:
             self.adam.register_step_pre_hook(self._guard)
-            self.engine.enable_backward_allreduce = (
-                ranks.size > 1
-            )  # alone, it would only copy the gradients twice
+            self.engine.enable_backward_allreduce = ranks.size > 1  # alone, it would only copy the gradients
+        self._restore(start.optimizer, start.position.step - start.position.skipped)
 
     def step(self, passes: Sequence[Pass], batch_size: int, rate: float) -> dict[str, Tensor]:
         """One update. Returns this rank's sums of the objective's figures, and `skipped`, on the device."""
@@ -77,15 +95,23 @@ class Engine:
             group["lr"] = rate
         totals: dict[str, Tensor] = {}
         for batch, counts in passes:
-            with autocast(self.settings.precision, self.ranks.device):
-                sums = weighted_sums(self.engine(batch), counts)
+            sums = self.engine(batch, counts)
             # DeepSpeed averages over ranks, so this is the mean over the global batch however it is split.
-            self.engine.backward(sums["loss"] * (self.ranks.size / batch_size), scale_wrt_gas=False)
+            loss = sums["loss"] * (self.ranks.size / batch_size)
+            # An infinite loss can have finite gradients, and only the gradients reach the other ranks.
+            self.engine.backward(loss * torch.where(loss.isfinite(), 1.0, torch.nan), scale_wrt_gas=False)
             self.engine.step()
             totals = {name: totals.get(name, 0) + value.detach() for name, value in sums.items()}
         if self.settings.zero:  # ZeRO checks the gradients itself
             return totals | {"skipped": torch.full_like(totals["loss"], self.engine.optimizer.overflow)}
         return totals | {"skipped": self.adam.found_inf}
+
+    @torch.no_grad()
+    def score(self, batch: Any) -> dict[str, Tensor]:
+        """The sums of a held-out batch."""
+        sums = self.summed.eval()(batch)
+        self.summed.train()
+        return sums
 
     def _guard(self, *_: Any) -> None:
         """Have fused Adam clip, and skip a non-finite step, without waiting for the device.
@@ -115,7 +141,7 @@ class Engine:
             for moment in MOMENTS
         }
 
-    def restore(self, moments: dict[str, Tensor], updates: int) -> None:
+    def _restore(self, moments: dict[str, Tensor], updates: int) -> None:
         """Set Adam's state after `updates` steps that were not skipped."""
         for held in self.adam.param_groups[0]["params"]:  # under ZeRO, this rank's flat partition
             step = torch.tensor(float(updates), device=held.device)

@@ -1,26 +1,20 @@
 """Building batches ahead of the step, in worker processes, and moving them to the device."""
 
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from cad_avqa.errors import UserError
-from cad_avqa.training import stopping
+from cad_avqa.models.settings import MAX_CUES
+from cad_avqa.training import workers
 from cad_avqa.training.ranks import Ranks
 from cad_avqa.training.task import Task
-
-MOST_WORKERS = 8
 
 
 class Pass(NamedTuple):
@@ -48,26 +42,37 @@ class Passes(Dataset[list[Pass]]):
 
 def training_batches(task: Task, ranks: Ranks, first_step: int) -> Iterator[list[Pass]]:
     passes = Passes(task, ranks.rank, ranks.size)
-    return load(passes.__getitem__, range(first_step, task.steps), task.settings.workers, ranks.device)
+    count = worker_count(task, ranks, -(-task.settings.batch_size // ranks.size))
+    return load(passes.__getitem__, range(first_step, task.steps), count, ranks.device)
 
 
 def held_out_batches(task: Task, ranks: Ranks) -> Iterator[Any]:
     size = -(-task.settings.batch_size // (ranks.size * task.settings.accumulate))
     parts = in_batches(task.held_out_size, size)[ranks.rank :: ranks.size]
-    return load(task.held_out_batch, parts, task.settings.workers, ranks.device)
+    count = worker_count(task, ranks, size * task.settings.accumulate)
+    return load(task.held_out_batch, parts, count, ranks.device)
+
+
+def worker_count(task: Task, ranks: Ranks, samples: int) -> int:
+    """For batches of `samples` on this rank."""
+    if task.settings.workers is not None:
+        return task.settings.workers
+    cue_bytes = 0
+    if layout := task.data.layout:
+        values = layout.audio_channels + layout.cells * layout.visual_channels
+        cue_bytes = values * np.dtype(layout.dtype).itemsize
+    return workers.affordable(ranks, samples * MAX_CUES * cue_bytes)
 
 
 def in_batches(count: int, size: int) -> list[np.ndarray]:
     return [np.arange(first, min(first + size, count)) for first in range(0, count, size)]
 
 
-def load(build: Callable[[Any], Any], items: Any, workers: int | None, device: torch.device) -> Iterator[Any]:
-    """`build(item)` for each item, in order, on the device."""
+def load(build: Callable[[Any], Any], items: Any, count: int, device: torch.device) -> Iterator[Any]:
+    """`build(item)` for each item, in order, on the device. Up to `count` workers build ahead."""
     cuda = device.type == "cuda"
-    if workers is None:
-        workers = min(MOST_WORKERS, len(os.sched_getaffinity(0)) - 1) if cuda else 0
     copies = torch.cuda.Stream(device) if cuda else None
-    for built in _start(_Built(build), items, workers, pin=cuda):
+    for built in workers.iterate(_Built(build), items, min(count, len(items)), pin=cuda):
         if isinstance(built, UserError):
             raise built
         yield _upload(built, copies) if copies else built
@@ -97,39 +102,3 @@ class _Built(Dataset[Any]):
             return self.build(item)
         except UserError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
-
-
-def _start(dataset: _Built, items: Any, workers: int, pin: bool) -> Iterator[Any]:
-    if not workers:
-        return iter(DataLoader(dataset, None, sampler=items, pin_memory=pin))
-    # Not fork: S3 clients and CUDA do not survive it. The fork server imports torch once for all workers.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    loader = DataLoader(
-        dataset,
-        None,
-        sampler=items,
-        num_workers=workers,
-        pin_memory=pin,
-        multiprocessing_context=context,
-        worker_init_fn=_end_with_rank,
-    )
-    # Slurm and terminals signal every process, and workers must live until the rank has saved. They inherit
-    # this mask. The resource tracker lifts it when it starts, so it goes first.
-    resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, stopping.SIGNALS)
-    try:
-        return iter(loader)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _end_with_rank(worker: int) -> None:
-    """torch's own watchdog looks at the fork server, which outlives a killed rank."""
-
-    def watch() -> None:
-        if rank := multiprocessing.parent_process():
-            rank.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

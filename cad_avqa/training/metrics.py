@@ -15,6 +15,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from cad_avqa.progress import say
+from cad_avqa.storage import replacing
 from cad_avqa.training.run import Run
 
 FLUSH_SECONDS = 5
@@ -29,7 +31,7 @@ class Log:
 
     def write(self, step: int, figures: dict[str, float], held_out: dict[str, float]) -> None:
         line = {"step": step, **_finite(figures)} | ({"held_out": _finite(held_out)} if held_out else {})
-        self.lines.write(json.dumps(line).encode() + b"\n")
+        self.lines.write(_encoded(line))
         self.lines.flush()
         scalars = {f"train/{name}": value for name, value in figures.items()}
         scalars |= {f"held_out/{name}": value for name, value in held_out.items()}
@@ -53,11 +55,11 @@ class Log:
 @contextmanager
 def logging_from(run: Run, step: int, ranks: int) -> Iterator[Log]:
     """Forget what was logged after `step`, since those steps are about to be repeated."""
+    _rewind(run, step)
     with run.launches.open("a") as launches:
         launch = {"time": round(time.time()), "step": step, "ranks": ranks, "host": socket.gethostname()}
         launches.write(json.dumps(launch) + "\n")
     with run.metrics.open("ab") as lines:
-        lines.truncate(_bytes_through(run, step))
         folder = run.path / "tensorboard"
         folder.mkdir(exist_ok=True)
         events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
@@ -69,14 +71,20 @@ def logging_from(run: Run, step: int, ranks: int) -> Iterator[Log]:
             events.close()
 
 
-def _bytes_through(run: Run, step: int) -> int:
-    size = 0
-    with run.metrics.open("rb") as lines:
-        for figures, line in zip(run.history(), lines, strict=False):
-            if figures["step"] > step or not line.endswith(b"\n"):
-                break
-            size += len(line)
-    return size
+def _rewind(run: Run, step: int) -> None:
+    """Keep the whole lines of steps 1 to `step`, each once."""
+    kept: set[int] = set()
+    with replacing(run.metrics) as lines:
+        for line in run.history():
+            if 1 <= line["step"] <= step and line["step"] not in kept:
+                kept.add(line["step"])
+                lines.write(_encoded(line))
+    if lost := step - len(kept):
+        say(f"{run.metrics} has lost the lines of {lost} earlier step(s). The training is not affected.")
+
+
+def _encoded(line: dict[str, Any]) -> bytes:
+    return json.dumps(line).encode() + b"\n"
 
 
 def _finite(figures: dict[str, float]) -> dict[str, Any]:

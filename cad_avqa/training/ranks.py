@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -13,9 +14,12 @@ import torch.distributed as dist
 from cad_avqa.errors import UserError
 from cad_avqa.progress import say
 from cad_avqa.training.placement import RENDEZVOUS, Placement, placement
-from cad_avqa.training.stopping import LOST_CONTACT
+from cad_avqa.training.share import Share, View, alone
+from cad_avqa.training.stopping import LOST_CONTACT, MISTAKE
 
 Result = TypeVar("Result")
+_WORKING = ...
+"""From the first rank: no result yet. Unlike an `object()`, it is still itself after pickling."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class Ranks:
     rank: int
     size: int
     device: torch.device
+    share: Share = field(default_factory=alone)
+
+    def __str__(self) -> str:
+        kind = "GPU" if self.device.type == "cuda" else "CPU rank"
+        return f"{self.size} {kind}{'s' * (self.size > 1)}"
 
     @property
     def leads(self) -> bool:
@@ -39,23 +48,44 @@ class Ranks:
             dist.all_gather_object(values, value)
         return values
 
-    def lead(self, work: Callable[[], Result]) -> Result:
-        """Do `work` on the first rank and give all ranks its result. A user's error is reported once."""
-        outcome: list[Any] = [None, None]
+    def lead(self, work: Callable[[], Result], heartbeat: float | None = None) -> Result:
+        """Do `work` on the first rank and give all ranks its result. A user's error is reported once.
+
+        With a `heartbeat`, in seconds, the others hear that often that it goes on, so it may outlast the timeout.
+        """
+        if self.size == 1:
+            return work()
+        outcome: Any = _WORKING
         if self.leads:
             try:
-                outcome[0] = work()
+                outcome = _beating(work, heartbeat) if heartbeat else work()
             except UserError as error:
-                outcome[1] = error
-        if self.size > 1:
-            dist.broadcast_object_list(outcome)
-        if outcome[1]:
-            raise self.shared(outcome[1])
-        return outcome[0]
+                outcome = error
+            _broadcast(outcome)
+        while outcome is _WORKING:
+            outcome = _broadcast(None)
+        if isinstance(outcome, UserError):
+            raise self.shared(outcome)
+        return outcome
 
     def shared(self, error: UserError) -> BaseException:
         """What to raise for an error that every rank has met."""
-        return error if self.leads else SystemExit(2)
+        return error if self.leads else SystemExit(MISTAKE)
+
+
+def _broadcast(value: Any) -> Any:
+    """The first rank's value."""
+    box = [value]
+    dist.broadcast_object_list(box)
+    return box[0]
+
+
+def _beating(work: Callable[[], Result], seconds: float) -> Result:
+    with ThreadPoolExecutor(1) as thread:
+        working = thread.submit(work)
+        while not wait([working], seconds).done:
+            _broadcast(_WORKING)
+    return working.result()
 
 
 def best_device(local_rank: int = 0) -> torch.device:
@@ -81,11 +111,11 @@ def joined(timeout: float) -> Iterator[Ranks]:
     try:
         if not dist.is_initialized():  # DeepSpeed remembers the group, so one serves the whole process
             _join(place, device, timedelta(seconds=timeout))
-        yield Ranks(place.rank, place.size, device)
+        ranks, view = Ranks(place.rank, place.size, device), View.own()
+        yield replace(ranks, share=view.share_among(ranks.gather(view)))
     except RuntimeError as error:
-        if (
-            not isinstance(error, dist.DistError) and "gloo" not in str(error).lower()
-        ):  # gloo has no error class
+        from_gloo = "gloo" in str(error).lower()  # it has no error class
+        if not (from_gloo or isinstance(error, dist.DistError)):
             raise
         say(f"rank {place.rank} lost contact with the others: {str(error).splitlines()[0]}")
         os._exit(LOST_CONTACT)  # an orderly exit would wait for the lost ranks again

@@ -13,7 +13,7 @@ from cad_avqa.errors import UserError
 from cad_avqa.media import DecoderName
 from cad_avqa.records import Record, check_version, from_plain, to_plain
 from cad_avqa.shards.manifest import Layout, Shard
-from cad_avqa.storage import replacing
+from cad_avqa.storage import explained, replacing
 
 FORMAT_VERSION = 1
 CONFIG = "config.yaml"
@@ -81,7 +81,10 @@ class Run:
 
     def config(self) -> dict[str, Any]:
         self.about()
-        return self._read(CONFIG)
+        config = self._read(CONFIG)
+        if not (isinstance(config, dict) and {"model", "network"} <= config.keys()):
+            raise UserError(f"{self.path / CONFIG} is damaged (it names no network); restore it from a copy.")
+        return config
 
     def settings(self, kind: type[Record]) -> Record:
         return from_plain(kind, self.config(), self.path / CONFIG)
@@ -102,14 +105,8 @@ class Run:
         return self.weights
 
     def history(self) -> Iterator[dict[str, Any]]:
-        """The lines of metrics.jsonl, up to any that a kill has cut."""
-        if self.metrics.exists():
-            with self.metrics.open("rb") as lines:
-                for line in lines:
-                    try:
-                        yield json.loads(line)
-                    except ValueError:
-                        return
+        """The whole lines of metrics.jsonl."""
+        return whole_lines(self.metrics, "step")
 
     def summary(self) -> dict[str, Any]:
         about, last, held_out = self.about(), {}, {}
@@ -141,6 +138,19 @@ class Run:
             return (yaml.safe_load if name == CONFIG else json.loads)((self.path / name).read_bytes())
         except (OSError, ValueError, yaml.YAMLError) as error:
             raise UserError(f"{self.path / name} cannot be read ({error}); restore it from a copy.") from None
+
+
+def whole_lines(file: Path, *keys: str) -> Iterator[dict[str, Any]]:
+    """The objects of a log that have these whole numbers. A kill may have cut a line, or a crash zeroed some."""
+    if file.exists():
+        with explained(file), file.open("rb") as lines:
+            for line in lines:
+                try:
+                    found = json.loads(line)
+                except ValueError:
+                    continue
+                if isinstance(found, dict) and all(isinstance(found.get(key), int) for key in keys):
+                    yield found
 
 
 def saved_steps(checkpoints: Path) -> list[int]:

@@ -31,7 +31,7 @@ class Execution:
     ranks: int = 1
     """Processes to start on this machine, one for each GPU. Slurm, Ray and torchrun set their own number."""
     workers: int | None = None
-    """Loader processes for each rank. [default: none on a CPU, the spare cores up to 8 on a GPU]"""
+    """Loader processes for each rank. [default: none on a CPU, on a GPU up to 8, as cores and /dev/shm allow]"""
     accumulate: int = 1
     """Split each rank's share of a batch into this many passes, to save memory."""
     zero: Zero = 0

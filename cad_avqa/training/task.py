@@ -8,6 +8,7 @@ import torch
 
 from cad_avqa import draws
 from cad_avqa.encoders.words import load_words
+from cad_avqa.errors import UserError
 from cad_avqa.models.network import Network, network_named
 from cad_avqa.shards.reader import Shards
 from cad_avqa.storage import Place
@@ -15,6 +16,7 @@ from cad_avqa.training.batches import sizes_of
 from cad_avqa.training.objective import Objective
 from cad_avqa.training.run import Data, Run
 from cad_avqa.training.settings import TrainingSettings
+from cad_avqa.training.statistics import missing_stream
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
 Pinned = TypeVar("Pinned", bound=Data)
@@ -34,6 +36,8 @@ class Task(ABC, Generic[Settings, Pinned]):
     held_out_size: int
 
     def __init__(self, settings: Settings, data: Pinned) -> None:
+        if data.shards and not settings.shards:
+            raise UserError("This run reads shards; give --shards, or continue it with `cad resume`.")
         self.settings, self.data = settings, data
         self.words = load_words(data.encoders.words)
         self.shards = (
@@ -81,9 +85,16 @@ class Task(ABC, Generic[Settings, Pinned]):
     def batch_size(self, step: int) -> int:
         return self.settings.batch_size
 
+    def learning_rate(self, step: int) -> float:
+        return self.settings.rate_at(step, self.steps, self.steps_per_epoch)
+
     def keys(self, step: int, positions: np.ndarray) -> np.ndarray:
         return draws.derive(draws.root(self.settings.seed), "sample", step, positions)
 
     def network(self, answers: int = 1) -> Network:
-        sizes = sizes_of(self.words, self.data.layout, answers)
-        return network_named(self.settings.model)(self.settings.network, sizes)
+        kind, sizes = network_named(self.settings.model), sizes_of(self.words, self.data.layout, answers)
+        channels = {"audio": sizes.audio_channels, "visual": sizes.visual_channels}
+        for name in kind.streams_under(self.settings.network):
+            if self.shards and not channels[name]:  # ready-made features of the other stream alone
+                raise missing_stream(name, self.shards)
+        return kind(self.settings.network, sizes)

@@ -20,7 +20,7 @@ from cad_avqa.training.run import Run
 from cluster.job import Job
 from cluster.local import cad_command
 from cluster.ray_jobs.capacity import Need, Resources
-from cluster.ray_jobs.referee import MISTAKE, News, Referee
+from cluster.ray_jobs.referee import News, Referee
 from cluster.ray_jobs.settings import RaySettings
 
 REPLACEMENT_SECONDS = 600
@@ -81,7 +81,7 @@ def _train(job: Job, settings: RaySettings, need: Need) -> int:
     if ended and (error := fitting.exception()):
         say(f"cad: Ray Train could not keep the ranks running: {error}")
     if news.mistaken:
-        return MISTAKE
+        return stopping.MISTAKE
     if run.weights.exists():
         return 0
     return stopping.STOPPED if stop else 1
@@ -128,7 +128,7 @@ def main(settings: str, out: str, *words: str) -> int:
         return drive(Job(words, out), from_plain(RaySettings, json.loads(settings), "The job's request"))
     except UserError as error:
         say(f"cad: error: {error}")
-        return MISTAKE
+        return stopping.MISTAKE
 
 
 if __name__ == "__main__":

@@ -16,10 +16,9 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
-from cad_avqa.training.stopping import LOST_CONTACT
+from cad_avqa.training.stopping import LOST_CONTACT, MISTAKE
 from cluster.local import TETHERED, cad_command
 from cluster.ports import free_port
-from cluster.ray_jobs.referee import MISTAKE
 
 RELAY_SECONDS = 0.5
 

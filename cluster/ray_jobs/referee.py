@@ -6,10 +6,9 @@ from pathlib import Path
 
 from cad_avqa.progress import console
 from cad_avqa.storage import Place
+from cad_avqa.training.stopping import MISTAKE
 from cluster.retries import may_retry
 
-MISTAKE = 2
-"""The exit code of a user's error, which a restart would only repeat."""
 SILENCE_SECONDS = 10
 
 

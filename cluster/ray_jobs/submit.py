@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from cad_avqa.errors import UserError
 from cad_avqa.progress import say
 from cad_avqa.records import to_plain
-from cad_avqa.training.stopping import STOPPED
+from cad_avqa.training.stopping import STOPPED, exit_code
 from cluster.job import Job
 from cluster.ray_jobs.settings import RaySettings
 
@@ -49,7 +49,7 @@ def submit(job: Job, settings: RaySettings) -> int:
     before = signal.signal(signal.SIGINT, stop)
     try:
         asyncio.run(_stream(client, job_id))
-        return _exit_code(client.get_job_info(job_id))
+        return _outcome(client.get_job_info(job_id))
     except (OSError, RuntimeError) as error:
         raise UserError(f"Lost sight of the job ({error}); it may still run: {follow}") from None
     finally:
@@ -89,7 +89,7 @@ async def _stream(client: Any, job_id: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
 
 
-def _exit_code(info: Any) -> int:
+def _outcome(info: Any) -> int:
     if not info.status.is_terminal():
         raise ConnectionError("its log broke off")
     if info.status == "STOPPED":
@@ -97,4 +97,4 @@ def _exit_code(info: Any) -> int:
     if info.driver_exit_code is None:
         say(f"cad: Ray ended the job: {info.message}")
         return 1
-    return 128 - info.driver_exit_code if info.driver_exit_code < 0 else info.driver_exit_code
+    return exit_code(info.driver_exit_code)

@@ -71,7 +71,7 @@ def _run(words: Sequence[str], address: str) -> int:
         if stopping.requested.is_set():
             command.terminate()
             return stopping.STOPPED if command.wait() else 0
-    return 128 - command.returncode if command.returncode < 0 else command.returncode
+    return stopping.exit_code(command.returncode)
 
 
 @contextmanager

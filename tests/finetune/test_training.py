@@ -17,6 +17,7 @@ from finetune.evaluate import evaluate
 from finetune.settings import EvaluateSettings
 from finetune.task import Finetuning
 from tests.support.annotations import music_row, write_json, write_table
+from tests.support.commands import succeed
 from tests.support.runs import cad, losses
 from tests.support.shards import write_shards
 
@@ -76,6 +77,42 @@ def test_a_resumed_run_ends_with_the_same_bytes_without_its_annotations(bed, tra
     for folder in annotations, run.checkpoints / "step-12", run.checkpoints / "step-14":
         shutil.rmtree(folder)
     assert trained("finetune", run.path, *flags).weights.read_bytes() == unbroken
+
+
+def test_damaged_final_weights_are_named_and_a_resume_restores_them(bed, run, trained, tmp_path):
+    copy = Run(shutil.copytree(run.path, tmp_path / "copy"))
+    copy.weights.write_bytes(copy.weights.read_bytes()[:-9])
+    with pytest.raises(UserError, match="`cad resume` writes it again"):
+        evaluate(copy, EvaluateSettings())
+    with pytest.raises(UserError, match="`cad resume` writes it again"):
+        trained("finetune", tmp_path / "next", *on(bed), "--init", copy.path)
+    copy.weights.unlink()
+    succeed("resume", copy.path)
+    assert copy.weights.read_bytes() == run.weights.read_bytes()
+
+
+def test_a_read_only_run_is_refused_before_it_is_evaluated(run, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *args: False)  # root may write anywhere
+    with pytest.raises(UserError, match="read-only"):
+        evaluate(run, EvaluateSettings())
+
+
+def test_init_names_the_weights_that_it_cannot_supply(bed, trained, tmp_path, capsys):
+    first = trained(
+        "pretrain", tmp_path / "first", "--shards", bed / "shards", "--steps", 1, "--batch-size", 1
+    )
+    flags = [*on(bed), "--init", first.path, "--steps", 1]
+    trained("finetune", tmp_path / "same", *flags)
+    assert "at random" not in capsys.readouterr().err
+    trained("finetune", tmp_path / "deeper", *flags, "--network.blocks", 4)
+    assert "no weights that fit blocks.3;" in capsys.readouterr().err
+
+
+def test_the_same_command_without_its_shards_changes_nothing(bed, run, trained):
+    flags = [*on(bed)[:4], *on(bed)[6:], "--model", "st-avqa", "--epochs", 6]
+    with pytest.raises(UserError, match="give --shards"):
+        trained("finetune", run.path, *flags)
+    assert run.config()["shards"] == str(bed / "shards")
 
 
 def test_a_batch_reads_each_clip_once(run, monkeypatch):

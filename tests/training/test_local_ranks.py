@@ -2,12 +2,18 @@
 
 import ipaddress
 import os
+import pty
 import signal
+import subprocess
+import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from cad_avqa.training.run import Run, saved_steps
-from tests.support.runs import SMALL, alive, cad, started, wait_until
+from cluster import local
+from tests.support.runs import SMALL, alive, cad, losses, started, wait_until
 from tests.support.shards import make_clips, write_shards
 
 
@@ -78,3 +84,59 @@ def test_a_damaged_sample_met_by_a_loader_worker_is_one_line_that_names_its_shar
         and "shard-000000.tar has a damaged sample" in said
         and "Traceback" not in said
     )
+
+
+def test_a_terminal_that_hangs_up_makes_the_run_save(shards, tmp_path):
+    run, (screen, terminal) = Run(tmp_path / "run"), pty.openpty()
+    words = ["pretrain", "--shards", shards, "--out", run.path, *SMALL, "--steps", 10**6]
+    shell = ["setsid", "--ctty", *local.cad_command(list(map(str, words)))]
+    with subprocess.Popen(shell, stdin=terminal, stdout=terminal, stderr=terminal) as process:
+        try:
+            os.close(terminal)
+            reach(run, 3)
+            os.close(screen)
+            assert process.wait(120) == 75
+        finally:
+            process.kill()
+    assert saved_steps(run.checkpoints)[-1] == run.summary()["step"] >= 3
+
+
+FAILING = """
+import sys
+from cad_avqa.training.engine import Engine
+from cad_cli.main import main
+Engine.step = lambda *args: 1 / 0
+main(sys.argv[1:])
+"""
+
+
+def test_a_bug_ends_a_rank_that_has_loader_workers(shards, tmp_path):
+    words = ["pretrain", "--shards", shards, "--out", tmp_path, *SMALL, "--steps", 99, "--workers", 1]
+    done = subprocess.run([sys.executable, "-c", FAILING, *map(str, words)], capture_output=True, timeout=180)
+    assert done.returncode == 1 and b"ZeroDivisionError" in done.stderr
+
+
+SLOW_START = """
+import datetime, os, time, torch
+from cad_avqa.training.ranks import joined
+with joined(180) as ranks:
+    torch.distributed.group.WORLD.set_timeout(datetime.timedelta(seconds=3))
+    assert ranks.lead(lambda: time.sleep(5) or "made", heartbeat=0.1) == "made"
+    ranks.gather(None)
+os._exit(0)
+"""
+
+
+def test_the_first_rank_may_take_longer_than_the_timeout_to_make_the_run():
+    with local.started([sys.executable, "-c", SLOW_START], 2) as ranks:
+        assert [rank.wait(180) for rank in ranks] == [0, 0]
+
+
+@pytest.mark.parametrize("zero", [0, 2])
+def test_a_step_that_is_not_finite_on_one_rank_is_skipped_on_all(tmp_path, zero):
+    clips = list(make_clips(60))
+    clips[7] = replace(clips[7], audio=replace(clips[7].audio, features=clips[7].audio.features * np.nan))
+    shards, run = write_shards(tmp_path / "shards", clips), Run(tmp_path / "run")
+    done = cad(*command(shards, run.path, "--epochs", 3, "--held-out-share", 0, "--zero", zero))
+    assert done.returncode == 0 and "3 of 6 steps were not finite" in done.stderr, done.stderr
+    assert losses(run).count(None) == 3  # so the weights of neither rank were spoilt

@@ -4,13 +4,19 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from cad_avqa.errors import UserError
+from cad_avqa.shards.clip import Track
+from cad_avqa.shards.manifest import Layout
 from cad_avqa.training import checkpoints
 from cad_avqa.training.run import Run
 from cad_cli.main import COMMANDS, main, parse
 from tests.support.runs import SMALL, cad, pretrain, snapshot
+from tests.support.shards import LAYOUT, make_clips, write_shards
 
 MISTAKES = {
     "pretrain --shards nowhere --out run": "nowhere does not exist",
@@ -29,9 +35,12 @@ MISTAKES = {
     "pretrain --shards SHARDS --out typo.yaml": "is a file",
     "pretrain --shards SHARDS --out typo.yaml/run": "typo.yaml",
     "pretrain --shards SHARDS --out done --seed 5": "seed is 0 there and 5 here",
+    "pretrain --shards SHARDS --out s3://bucket/run": "needs a folder on a disk",
     "resume nowhere": "does not exist",
     "resume thesis": "is not a run",
     "resume newer": "format version 99",
+    "resume blank": "config.yaml is damaged",
+    "finetune --dataset custom --annotations a --shards SHARDS --out run --init blank": "config.yaml is damaged",
 }
 
 
@@ -49,9 +58,10 @@ def folder(tmp_path, monkeypatch, unbroken):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    for name in ("done", "newer"):
+    for name in ("done", "newer", "blank"):
         shutil.copytree(unbroken.path, tmp_path / name)
     (tmp_path / "newer/run.json").write_text(json.dumps({"format_version": 99}))
+    (tmp_path / "blank/config.yaml").write_text("")
     return tmp_path
 
 
@@ -63,6 +73,24 @@ def test_mistake(folder, shards, capsys, line, cause):
     out, err = capsys.readouterr()
     assert not out and err.count("\n") == 1 and cause in err
     assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("layout", "cause"), [(LAYOUT, "has both sound and picture"), (Layout(12, 0, 0), "no visual stream")]
+)
+def test_sound_alone_cannot_be_pretrained(tmp_path, layout, cause):
+    clips = [replace(clip, visual=None) for clip in make_clips(8)]
+    with pytest.raises(UserError, match=cause):
+        pretrain(write_shards(tmp_path / "shards", clips, layout=layout), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_sound_files_beside_silent_videos_cannot_be_pretrained(tmp_path):
+    silence = Track.store(np.zeros((10, LAYOUT.audio_channels)), np.zeros(10, bool), "float16")
+    halves = {"visual": None}, {"audio": silence}
+    clips = [replace(clip, **halves[number % 2]) for number, clip in enumerate(make_clips(8))]
+    with pytest.raises(UserError, match="has both sound and picture"):
+        pretrain(write_shards(tmp_path / "shards", clips), tmp_path / "run")
 
 
 def test_several_ranks_report_a_mistake_once(folder):

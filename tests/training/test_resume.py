@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -10,8 +11,12 @@ from cad_avqa.claim import claiming
 from cad_avqa.errors import UserError
 from cad_avqa.storage import Place
 from cad_avqa.training import checkpoints
+from cad_avqa.training.creation import STAGE
+from cad_avqa.training.curves import launches
+from cad_avqa.training.engine import Engine
 from cad_avqa.training.launch import train
 from cad_avqa.training.run import Run, saved_steps
+from cad_cli.main import main
 from pretrain.objective import Alignment
 from pretrain.settings import PretrainSettings
 from pretrain.task import Pretraining
@@ -134,19 +139,70 @@ def test_two_launches_cannot_both_write(unbroken, tmp_path):
         assert snapshot(run.path) == before
 
 
-def test_a_finished_run_is_not_run_again(unbroken):
+def test_a_launch_stops_writing_once_another_has_taken_over(unbroken, tmp_path, monkeypatch):
+    """Without `flock`, the newer launch deletes the older one's claim."""
+    run, step = rewound(unbroken, tmp_path / "run", 10), Engine.step
+
+    def taken_over(*args):
+        for claim in run.path.glob(".claim-*"):
+            claim.unlink()
+        return step(*args)
+
+    monkeypatch.setattr(Engine, "step", taken_over)
+    with pytest.raises(UserError, match="another job has taken it over"):
+        resume(run)
+    assert run.summary()["step"] == saved_steps(run.checkpoints)[-1] == 10
+
+
+def test_a_finished_run_is_left_alone_and_resume_needs_not_even_its_shards(unbroken, monkeypatch):
+    monkeypatch.setattr("cad_avqa.training.launch.claiming", None)  # its folder may be read-only
     before = snapshot(unbroken.path)
-    assert resume(unbroken) == 0
+    assert resume(unbroken, accumulate=2) == 0
+    assert main(["resume", str(unbroken.path), "--shards", "gone"]) == 0
     assert snapshot(unbroken.path) == before
 
 
+def test_damaged_lines_of_the_log_cost_only_themselves(unbroken, tmp_path, capsys):
+    run = rewound(unbroken, tmp_path / "run", 25)
+    lines = run.metrics.read_bytes().splitlines(keepends=True)
+    lines[2:5] = [bytes(40) + b"\n", b"7\n", b'{"stop": 5}\n', lines[0]]
+    run.metrics.write_bytes(b"".join(lines))
+    run.launches.write_text('{"time": 1}\n[]\n')
+    resume(run)
+    assert [json.loads(line)["step"] for line in run.metrics.open()] == [1, 2, *range(6, 31)]
+    assert "lost the lines of 3 earlier" in capsys.readouterr().err
+    assert [launch.step for launch in launches(run)] == [25]
+
+
+@pytest.mark.parametrize("moved", [[], ["checkpoints"], ["checkpoints", "run.json", "data.json"]])
+def test_a_run_that_was_killed_while_it_moved_into_its_folder_continues(unbroken, tmp_path, moved):
+    stage = rewound(unbroken, tmp_path / "run" / STAGE, 25)
+    settings, run = stage.settings(PretrainSettings), Run(stage.path.parent)
+    for name in moved:
+        (stage.path / name).rename(run.path / name)
+    train(Pretraining, settings, run)
+    assert run.weights.read_bytes() == unbroken.weights.read_bytes() and not stage.path.exists()
+
+
+def test_an_unfilled_stage_makes_no_other_file_ours(shards, tmp_path):
+    for name in STAGE, "checkpoints":
+        (tmp_path / name).mkdir()
+    (tmp_path / STAGE / "split.csv").touch()
+    with pytest.raises(UserError, match="holds other work"):
+        pretrain(shards, tmp_path, steps=1)
+    (tmp_path / "checkpoints").rmdir()
+    assert pretrain(shards, tmp_path, steps=1).weights.exists() and not (tmp_path / "split.csv").exists()
+
+
 def poison(monkeypatch, steps):
-    """Make the gradients of some steps, counted from 1, NaN."""
+    """Spoil some steps, counted from 1: an odd one's gradients, and an even one's loss alone."""
     forward, calls = Alignment.forward, iter(range(1, 1000))
 
     def poisoned(self, batch):
         figures = forward(self, batch)
-        return figures | {"loss": figures["loss"] * torch.nan} if next(calls) in steps else figures
+        if (step := next(calls)) in steps:
+            figures["loss"] = figures["loss"] * torch.nan if step % 2 else figures["loss"] + torch.inf
+        return figures
 
     monkeypatch.setattr(Alignment, "forward", poisoned)
 
