@@ -29,10 +29,15 @@ def root(seed: int) -> np.ndarray:
     return _mix(np.array([seed], np.int64))
 
 
+def number_of(purpose: str) -> int:
+    """What a name stands for in `derive`. Networks take it once, as torch.compile cannot trace it."""
+    return zlib.crc32(purpose.encode())
+
+
 def derive(keys: Keys, *parts: "Keys | int | str") -> Keys:
     """New keys for a purpose (a name) or a place (numbers, which broadcast)."""
     for part in parts:
-        keys = _mix(keys ^ (zlib.crc32(part.encode()) if isinstance(part, str) else part))
+        keys = _mix(keys ^ (number_of(part) if isinstance(part, str) else part))
     return keys
 
 

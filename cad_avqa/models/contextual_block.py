@@ -8,12 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cad_avqa import draws
 from cad_avqa.models.inputs import Stream
 from cad_avqa.models.noise import uniform
 from cad_avqa.models.settings import Reading
 
 PEAK = 0.9
 """Algorithm 1's threshold, as a share of a frame's maximum."""
+
+GATES, ORDER, SIDE = map(draws.number_of, ("contextual", "contextual order", "contextual side"))
 
 
 class Selection(NamedTuple):
@@ -41,7 +44,7 @@ class ContextualBlock(nn.Module):
 
     def _gate(self, context: Tensor, keys: Tensor) -> Tensor:
         """Algorithm 1: multiply a frame by the sigmoid of its context, or else mask its peaks."""
-        enters, gated = uniform(keys, "contextual", context.shape[1], 2, 1).unbind(dim=2)
+        enters, gated = uniform(keys, GATES, context.shape[1], 2, 1).unbind(dim=2)
         highest = context.amax(dim=-1, keepdim=True)
         below_peak = context <= highest - (1 - PEAK) * highest.abs()  # holds for a negative maximum too
         gate = torch.where(gated < self.rate, context.sigmoid(), below_peak)
@@ -58,8 +61,8 @@ class ContextualBlock(nn.Module):
         entering = round(self.share * cells)
         side = entering // 2
         dropped = round(self.rate * side)
-        shuffled = uniform(keys, "contextual order", cues, cells).argsort(dim=-1, stable=True)
-        sign = torch.where(uniform(keys, "contextual side", cues, 1) < 0.5, 1, -1)
+        shuffled = uniform(keys, ORDER, cues, cells).argsort(dim=-1, stable=True)
+        sign = torch.where(uniform(keys, SIDE, cues, 1) < 0.5, 1, -1)
         ranks = (sign * context).gather(-1, shuffled[..., :entering]).argsort(dim=-1, stable=True)
         # Places in `shuffled` are random, so the chosen side's first few are a random share of it.
         victims = ranks[..., :side].sort(dim=-1).values[..., :dropped]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cad_avqa import draws
 
 
-def uniform(keys: Tensor, purpose: str, *shape: int) -> Tensor:
+def uniform(keys: Tensor, purpose: int, *shape: int) -> Tensor:
     """[B, *shape] in [0, 1). Padding the first axis of `shape` leaves the other values as they were."""
     places = torch.arange(math.prod(shape), device=keys.device)
     return draws.uniform(draws.derive(keys[:, None], purpose, places)).view(len(keys), *shape)
@@ -17,7 +17,7 @@ def uniform(keys: Tensor, purpose: str, *shape: int) -> Tensor:
 class Dropout(nn.Module):
     def __init__(self, rate: float, purpose: str) -> None:
         super().__init__()
-        self.rate, self.purpose = rate, purpose
+        self.rate, self.purpose = rate, draws.number_of(purpose)
 
     def forward(self, values: Tensor, keys: Tensor) -> Tensor:
         if not self.training or not self.rate:
