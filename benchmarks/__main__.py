@@ -18,7 +18,7 @@ def describe(result: Result) -> str:
     lines = [f"{result.name}: {result.ratio:.2f}×" + (f" ({verdict})" if result.target else "")]
     lines += [
         f"    {one.label:<28}{one.median:9.3f} s  ({one.lowest:.3f} to {one.highest:.3f})"
-        f"  {one.peak_bytes / 1e9:.2f} GB"
+        + f"  {one.peak_bytes / 1e9:.2f} GB" * bool(one.peak_bytes)
         for one in result.timings
     ]
     return "\n".join([*lines, *[f"    {result.note}"] * bool(result.note)])

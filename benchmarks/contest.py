@@ -23,7 +23,7 @@ class Timing:
     lowest: float
     highest: float
     peak_bytes: int
-    """Of this process and all below it."""
+    """Of this process and all below it; 0 where it was not measured."""
 
     @classmethod
     def of(cls, label: str, seconds: Sequence[float], peak_bytes: int) -> "Timing":

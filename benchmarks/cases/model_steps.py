@@ -23,5 +23,5 @@ def results(scratch: Path) -> Iterator[Result]:
 
 def _side_by_side(name: str, works: Mapping[str, Work]) -> Result:
     """The ratio is the first's speed over the second's."""
-    timings, _ = take_turns({label: stepper(*work) for label, work in works.items()}, rounds=3)
+    timings, _ = take_turns({label: stepper(*work) for label, work in works.items()}, rounds=5)
     return Result(name, timings[1].median / timings[0].median, 0, timings)
