@@ -34,7 +34,13 @@ def submit(job: Job, settings: RaySettings) -> int:
     command, address = entrypoint(job, settings), dashboard(settings.address)
     client = connect(address)
     variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
-    job_id = client.submit_job(entrypoint=command, runtime_env={"env_vars": variables})
+    try:
+        job_id = client.submit_job(entrypoint=command, runtime_env={"env_vars": variables})
+    except (OSError, RuntimeError) as error:
+        cause = str(error).strip(". \n").rpartition("\n")[2]  # the reply may be a whole traceback
+        raise UserError(
+            f"Ray did not confirm the job ({cause}); submit it again unless `ray job list --address {address}` has it."
+        ) from None
     print(job_id, flush=True)
     follow = f"ray job logs --follow --address {address} {job_id}"
     say(f"Submitted job {job_id}\n  follow  {follow}\n  stop    ray job stop --address {address} {job_id}")
@@ -85,8 +91,13 @@ def connect(address: str) -> Any:
 
 
 async def _stream(client: Any, job_id: str) -> None:
-    async for text in client.tail_job_logs(job_id):
-        print(text, end="", file=sys.stderr, flush=True)
+    from aiohttp import ClientError  # Ray's client passes these on, and most are no OSError
+
+    try:
+        async for text in client.tail_job_logs(job_id):
+            print(text, end="", file=sys.stderr, flush=True)
+    except ClientError as error:
+        raise ConnectionError(error) from None
 
 
 def _outcome(info: Any) -> int:

@@ -1,7 +1,10 @@
 """When to start again, when a cluster is too small, and where Ray's dashboard is."""
 
 import os
+import re
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -80,3 +83,33 @@ def test_a_dashboard_that_does_not_answer_is_an_error():
         )
         result = cad("submit", "ray", "--address", address, "--", "resume", "run", env=os.environ | variables)
     assert result.returncode == 2 and "No Ray dashboard answers" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "complaint"), [(500, "did not confirm the job .*No agent"), (200, "Lost sight of the job")]
+)
+def test_a_dashboard_that_refuses_the_job_or_its_log_is_an_error(status, complaint):
+    """The log comes over a WebSocket, which a proxy may not pass on."""
+
+    class Dashboard(BaseHTTPRequestHandler):
+        def reply(self, code, text):
+            self.send_response(code)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def do_GET(self):
+            self.reply(200 if self.path == "/api/version" else 400, '{"ray_version": "2.61.0"}')
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.reply(
+                status, '{"job_id": "a", "submission_id": "a"}' if status == 200 else "Trace\nNo agent"
+            )
+
+    with HTTPServer(("127.0.0.1", 0), Dashboard) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        variables = os.environ | {"RAY_AUTH_TOKEN": "0", "no_proxy": "*"}
+        result = cad("submit", "ray", "--address", address, "--", "resume", "run", env=variables)
+        server.shutdown()
+    assert result.returncode == 2 and re.search(complaint, result.stderr.splitlines()[-1]), result.stderr
