@@ -82,7 +82,8 @@ def connect(address: str) -> Any:
         return JobSubmissionClient(address)
     except AuthenticationError:
         raise UserError(
-            f"The token of Ray at {address} is missing or wrong; put it in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+            f"The token of Ray at {address} is missing or wrong; put it in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
+            "or set RAY_AUTH_MODE=disabled if the cluster runs that way."
         ) from None
     except (OSError, RuntimeError) as error:
         raise UserError(

@@ -74,6 +74,16 @@ def test_the_flag_and_then_the_variable_name_the_dashboard(monkeypatch, given, v
     assert dashboard(given) == expected
 
 
+def test_without_a_token_the_way_to_a_cluster_that_has_none_is_named(tmp_path):
+    """Ray's client gives up before it sends anything."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        words = ["--address", "http://{}:{}".format(*deaf.getsockname()), "--", "resume", "run"]
+        result = cad("submit", "ray", *words, env=variables | {"HOME": str(tmp_path)})
+    assert result.returncode == 2 and "RAY_AUTH_MODE=disabled" in result.stderr
+
+
 def test_a_dashboard_that_does_not_answer_is_an_error():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
