@@ -7,9 +7,21 @@ from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
 from cad_avqa.encoders.weights import not_a
+
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    LookupError,
+    RuntimeError,
+    SafetensorError,
+    StrictDataclassError,
+)
 
 
 @contextmanager
@@ -19,7 +31,7 @@ def reading(name: str, kind: str) -> Iterator[None]:
         yield
     except UnpicklingError:
         raise not_a(name, kind, "it is damaged, or holds more than weights and is unsafe to load") from None
-    except (OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError, SafetensorError) as error:
+    except _READ_ERRORS as error:
         raise not_a(name, kind, str(error) or "it is cut short") from None
 
 

@@ -27,7 +27,10 @@ def frame_size(encoders: Encoders) -> tuple[int, int]:
     if "architecture" not in config:
         raise not_a(encoders.picture, PICTURE_KIND, "its config.json names no architecture")
     _, height, width = config.get("pretrained_cfg", config)["input_size"]
-    return height, width
+    size = config.get("model_args", {}).get(
+        "img_size", (height, width)
+    )  # timm builds the model with this one
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def sound_family(name: str) -> SoundFamily:

@@ -42,6 +42,11 @@ def test_cells_are_timms_own_feature_map_pooled(layout, tmp_path, cpu):
     assert encoder.classify(features[0]).shape == (4, len(encoder.labels))
 
 
+def test_frames_get_the_size_that_the_model_was_saved_with(tmp_path, cpu):
+    saved(tmp_path, "test_vit", {"img_size": 64})
+    assert load_picture(Encoders(str(tmp_path), "", "", grid=2), cpu).size == (64, 64)
+
+
 def test_a_grid_finer_than_the_model_is_refused(tmp_path, cpu):
     saved(tmp_path, *MODELS["channels first"])
     with pytest.raises(UserError, match="5 cells a side, fewer than --grid 14"):
