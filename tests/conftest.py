@@ -15,7 +15,9 @@ def real_data():
 
 
 def pytest_configure():
-    """A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt."""
+    """A background job ignores Ctrl-C, and nohup a hang-up. The commands that tests signal must not inherit that."""
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda number, frame: None)  # unlike ignoring, a handler ends at exec
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
