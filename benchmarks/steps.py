@@ -19,6 +19,7 @@ from pretrain import objective as alignment
 from pretrain.pairs import sample_pairs
 
 BATCH, WORDS, PAIRS = 64, 14, 16
+PAPER: dict[str, Any] = {"width": 512}
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 Work = tuple[nn.Module, Any]
@@ -32,7 +33,10 @@ def sizes(cells: int) -> Sizes:
 
 def qa_work(cells: int, model: str = "cad", **settings: Any) -> Work:
     torch.manual_seed(0)
-    network = network_named(model)(Architecture(**AS_PUBLISHED.get(model, {}) | settings), sizes(cells))
+    network = network_named(model)(
+        Architecture(**PAPER | AS_PUBLISHED.get(model, {}) | settings), sizes(cells)
+    )
+    network.name_answers(torch.randn(42, 1, network.sizes.word_channels), torch.ones(42, 1, dtype=torch.bool))
     inputs = _inputs(network.sizes, BATCH)
     if network.needs_stranger(network.settings):
         inputs = inputs._replace(stranger=inputs.audio)
@@ -41,10 +45,11 @@ def qa_work(cells: int, model: str = "cad", **settings: Any) -> Work:
 
 def pretraining_work(cells: int, **settings: Any) -> Work:
     torch.manual_seed(0)
-    network = network_named("cad")(Architecture(**settings), sizes(cells))
+    network = network_named("cad")(Architecture(**PAPER | settings), sizes(cells))
     assert isinstance(network, Aligner)
     pairs = sample_pairs(np.ones((BATCH, MAX_CUES), bool), np.arange(BATCH), PAIRS, 0.6, 0.5)
-    return alignment.Timeline(network), alignment.Batch(_inputs(network.sizes, BATCH * CLIPS), pairs)
+    inputs = _inputs(network.sizes, BATCH * CLIPS)
+    return alignment.Timeline(network), alignment.Batch(inputs, pairs, (inputs.words, inputs.word_mask))
 
 
 def stepper(objective: nn.Module, batch: Any, compiled: bool = False) -> Side:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from cad_avqa.encoders.settings import Preset
 from cad_avqa.errors import UserError
@@ -11,14 +12,16 @@ from finetune.datasets.settings import DatasetSettings
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(TrainingSettings, DatasetSettings):
+    fewest_steps: ClassVar[int] = 300
+
     init: Path | None = None
     """Start from this finished run's weights. Its model and network settings become the defaults."""
     preset: Preset | None = None
     """Without --shards, whose word vectors to use. [default: standard]"""
     words: str | None = None
     """Without --shards, other word vectors than the preset's: a hub name or a GloVe or fastText file."""
-    epochs: int = 25
-    """Passes over the training questions."""
+    epochs: int | None = None
+    """Passes over the training questions. [default: 10, but at least 300 steps]"""
     label_share: float = 1.0
     """Train on the questions of only this share of the training media, drawn by the seed."""
     skip_missing: bool = False

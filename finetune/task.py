@@ -60,7 +60,7 @@ class Finetuning(Task[FinetuneSettings, QaData]):
         self.needs_stranger = network_named(settings.model).needs_stranger(settings.network)
         self.order = Order([len(data.train)], settings.seed)
         self.steps_per_epoch = math.ceil(len(data.train) / settings.batch_size)
-        self.steps = settings.steps or settings.epochs * int(self.steps_per_epoch)
+        self.steps = settings.steps_at(int(self.steps_per_epoch))
         self.held_out_size = len(data.val)
 
     @classmethod
@@ -99,6 +99,7 @@ class Finetuning(Task[FinetuneSettings, QaData]):
         return Answering(self.network(len(self.data.answers)))
 
     def initialise(self, objective: Objective) -> None:
+        objective.network.name_answers(*embed(self.words, self.data.answers))
         if self.settings.init:
             adopt(objective.network, self.settings.model, self.data, Run(self.settings.init))
         elif self.shards:

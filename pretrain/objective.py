@@ -10,9 +10,11 @@ from cad_avqa import draws
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.masks import masked_mean
 from cad_avqa.models.network import Aligner
+from cad_avqa.models.networks.cad import CAD
 from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.training.objective import Objective
 from pretrain import CLIP_CUES, CLIPS
+from pretrain.matching import matching_losses
 from pretrain.pairs import Pairs
 
 
@@ -20,6 +22,8 @@ class Batch(NamedTuple):
     inputs: Inputs
     """With six questions for each stitched video: words are [B × 6, L, channels]."""
     pairs: Pairs
+    captions: tuple[Tensor, Tensor]
+    """Words and their mask, shaped as the questions'."""
 
 
 class Alignment(Objective):
@@ -33,14 +37,14 @@ class Alignment(Objective):
 
     def guess(self, batch: Batch) -> tuple[list[tuple[Tensor, Tensor]], dict[str, Tensor]]:
         """`predict`, with each pair's question as the query."""
-        inputs, pairs = batch
+        inputs, pairs, _ = batch
         assert inputs.audio and inputs.visual
         questions = self.network.question(inputs.words, inputs.word_mask).unflatten(0, (-1, CLIPS))
         query = functional.one_hot(pairs.clip, CLIPS).to(questions.dtype) @ questions  # [B, P, W]
         return self.predict(query, inputs.audio, inputs.visual, pairs, inputs.keys)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        inputs, pairs = batch
+        inputs, pairs, _ = batch
         assert inputs.audio and inputs.visual
         heads, figures = self.guess(batch)
         usable = inputs.audio.mask & inputs.visual.mask
@@ -78,6 +82,13 @@ class Timeline(Alignment):
         )
         self.aligned_scale = nn.Parameter(torch.ones(()))
         self.aligned_bias = nn.Parameter(torch.tensor(float(MAX_CUES)).log())
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        figures = super().forward(batch)
+        if not isinstance(self.network, CAD):
+            return figures
+        losses = matching_losses(self.network, batch.inputs, *batch.captions)
+        return figures | losses | {"loss": sum(losses.values(), figures["loss"])}
 
     def predict(
         self, query: Tensor, audio: Stream, visual: Stream, pairs: Pairs, keys: Tensor
@@ -124,7 +135,8 @@ class Literal(Alignment):
 
     def __init__(self, network: Aligner) -> None:
         super().__init__(network)
-        network.get_submodule("classifier").requires_grad_(False)
+        for name, part in network.named_children():
+            part.requires_grad_(name not in ("classifier", "grounding", "activity"))
         self.heads = nn.ModuleList(nn.Linear(network.settings.width, MAX_CUES) for _ in network.attends)
 
     def predict(

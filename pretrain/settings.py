@@ -1,6 +1,7 @@
 """Pretraining's settings. Imports no torch."""
 
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Literal
 
 from cad_avqa.errors import UserError
@@ -21,7 +22,7 @@ class PretrainSettings(TrainingSettings):
     hidden_share: float = 0.5
     """Share of pairs whose cues are hidden, so that the question alone steers."""
     questions: bool = True
-    """Give the model each clip's question."""
+    """Give the model each clip's question, and its caption for grounding."""
     held_out_share: float = 0.1
     """Share of the clips, up to 3,072, that is held out by source video."""
     evaluate_every: int = 1000
@@ -40,4 +41,4 @@ class PretrainSettings(TrainingSettings):
             raise UserError("Pretraining aligns sound with picture; leave --network.inputs at both.")
 
     def steps_over(self, clips: int) -> int:
-        return self.steps or -(-self.epochs * clips // (CLIPS * self.batch_size))
+        return self.steps_at(Fraction(clips, CLIPS * self.batch_size))

@@ -19,13 +19,15 @@ class Stitched(NamedTuple):
     visual: Stream
     questions: list[str]
     """Six for each video."""
+    captions: list[str]
+    """The same. A clip that has only a question gives that."""
 
 
 def stitch(read: Callable[[int], Clip], videos: np.ndarray, keys: np.ndarray, layout: Layout) -> Stitched:
     """Join the clips whose numbers are in `videos` [B, 6]. A short one is masked; a long one gives a random part."""
     audio, visual = (StreamBuilder(name, layout, len(videos), MAX_CUES) for name in ("audio", "visual"))
     shifts = draws.uniform(draws.derive(keys[:, None], "shift", np.arange(CLIPS))).tolist()
-    questions = [""] * videos.size
+    questions, captions = [""] * videos.size, [""] * videos.size
     for video, numbers in enumerate(videos.tolist()):
         for slot, number in enumerate(numbers):
             if number in numbers[:slot]:
@@ -36,4 +38,5 @@ def stitch(read: Callable[[int], Clip], videos: np.ndarray, keys: np.ndarray, la
             audio.put(video, slot * CLIP_CUES, clip.audio, cues)
             visual.put(video, slot * CLIP_CUES, clip.visual, cues)
             questions[video * CLIPS + slot] = clip.question
-    return Stitched(audio.finish(), visual.finish(), questions)
+            captions[video * CLIPS + slot] = clip.caption or clip.question
+    return Stitched(audio.finish(), visual.finish(), questions, captions)

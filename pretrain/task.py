@@ -89,11 +89,13 @@ class Pretraining(Task[PretrainSettings, Data]):
 
     def _batch(self, videos: np.ndarray, keys: np.ndarray, hidden_share: float) -> Batch:
         settings, shards = self.settings, self.shards
-        audio, visual, questions = stitch(shards.__getitem__, videos, keys, shards.manifest.layout)
+        audio, visual, *texts = stitch(shards.__getitem__, videos, keys, shards.manifest.layout)
         usable = (audio.mask & visual.mask).numpy()
         pairs = sample_pairs(usable, keys, settings.pairs, settings.positive_share, hidden_share)
-        words, mask = embed(self.words, questions if settings.questions else [""] * len(questions))
-        return Batch(Inputs(words, mask, audio, visual, torch.from_numpy(keys)), pairs)
+        questions, captions = (
+            embed(self.words, one if settings.questions else [""] * len(one)) for one in texts
+        )
+        return Batch(Inputs(*questions, audio, visual, torch.from_numpy(keys)), pairs, captions)
 
 
 def _slots(videos: np.ndarray) -> np.ndarray:

@@ -16,12 +16,15 @@ class Projected(NamedTuple):
     values: Tensor
     """[B, T, K, W]"""
     mask: Tensor
+    kept: Tensor | None
+    cells: int
 
 
 def project(tokens: Tokens) -> Projected:
     features = tokens.features if tokens.gate is None else tokens.features * tokens.gate[..., None]
     place = tokens.place if tokens.kept is None else tokens.place[tokens.kept]
-    return Projected(features @ tokens.projection.T + (tokens.time[:, None] + place), tokens.mask)
+    values = features @ tokens.projection.T + (tokens.time[:, None] + place)
+    return Projected(values, tokens.mask, tokens.kept, len(tokens.place))
 
 
 class PlainTokenise(nn.Module):
@@ -54,9 +57,13 @@ class PlainAttention(nn.Module):
         return self._attend(query, tokens, need_weights=False)[0]
 
     def weights(self, query: Tensor, tokens: Projected) -> Tensor:
-        """[B, Q, 1, T, K], already averaged over heads. The output comes with them, and waits for `pool`."""
+        """[B, Q, 1, T, S], already averaged over heads. The output comes with them, and waits for `pool`."""
         self.output, weights = self._attend(query, tokens, need_weights=True)
-        return weights.unflatten(-1, tokens.values.shape[1:3])[:, :, None]
+        weights = weights.unflatten(-1, tokens.values.shape[1:3])[:, :, None]
+        if tokens.kept is None:
+            return weights
+        grid = weights.new_zeros(*weights.shape[:-1], tokens.cells)
+        return grid.scatter(-1, tokens.kept[:, None, None].expand_as(weights), weights)
 
     def pool(self, weights: Tensor, tokens: Projected) -> Tensor:
         return self.output

@@ -13,13 +13,13 @@ from cad_avqa.encoders.names import shown
 from cad_avqa.encoders.settings import Encoders, Precision
 from cad_avqa.errors import UserError
 from cad_avqa.media import DecoderName
-from cad_avqa.models.settings import Architecture
+from cad_avqa.models.settings import BEFORE_FORMAT_2, Architecture
 from cad_avqa.records import read_record
 from cad_avqa.shards.manifest import Layout
 from cad_avqa.training.run import AnsweringData, Run
 from cad_avqa.training.settings import TrainingSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 
@@ -87,6 +87,9 @@ def _describe_run(run: Run) -> Description:
 
 def _describe_export(folder: Path) -> Description:
     description = read_record(Description, folder / DESCRIPTION, FORMAT_VERSION)
+    if description.format_version == 1:
+        network = replace(description.network, **BEFORE_FORMAT_2)
+        description = replace(description, format_version=FORMAT_VERSION, network=network)
     encoders = with_local(description.encoders, lambda _, name: str(folder / name))
     return replace(description, encoders=encoders)
 

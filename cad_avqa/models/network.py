@@ -5,13 +5,10 @@ import pkgutil
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from cad_avqa.errors import UserError
 from cad_avqa.models import networks
-from cad_avqa.models.calls import calls_to
-from cad_avqa.models.folded_attention import FoldedAttention
 from cad_avqa.models.inputs import Inputs, Standardise, Stream
 from cad_avqa.models.settings import Architecture, Sizes
 
@@ -32,8 +29,7 @@ class Network(nn.Module):
         super().__init__()
         self.settings, self.sizes = settings, sizes
         self.streams = self.streams_under(settings)
-        channels = {"audio": sizes.audio_channels, "visual": sizes.visual_channels}
-        self.standardise = nn.ModuleDict({name: Standardise(channels[name]) for name in self.streams})
+        self.standardise = nn.ModuleDict({name: Standardise(sizes.channels(name)) for name in self.streams})
 
     @classmethod
     def streams_under(cls, settings: Architecture) -> tuple[str, ...]:
@@ -42,6 +38,9 @@ class Network(nn.Module):
     @classmethod
     def needs_stranger(cls, settings: Architecture) -> bool:
         return False
+
+    def name_answers(self, words: Tensor, mask: Tensor) -> None:
+        """Tell a new network each answer's words, [answers, L, word channels], if it has a use for them."""
 
     def forward(self, inputs: Inputs) -> Answer:
         raise NotImplementedError
@@ -59,14 +58,6 @@ class Aligner(Network):
     attends: tuple[str, ...]
     """The stream under each attention."""
 
-    def attention(self, inputs: Inputs) -> dict[str, Tensor]:
-        with calls_to(layer for layer in self.modules() if isinstance(layer, FoldedAttention)) as calls:
-            self(inputs)
-        found: dict[str, list[Tensor]] = {name: [] for name in self.streams}
-        for name, call in zip((name for name in self.attends if name in found), calls, strict=True):
-            found[name].append(call.layer.weights(*call.args).mean(dim=(1, 2)))
-        return {name: torch.stack(weights).mean(dim=0) for name, weights in found.items()}
-
     def summarise(self, query: Tensor, audio: Stream, visual: Stream, keys: Tensor) -> list[Tensor]:
         """Queries [B, Q, W] → each attention's output, [B, Q, W]."""
         raise NotImplementedError
@@ -78,7 +69,7 @@ class Aligner(Network):
         raise NotImplementedError
 
     def steering(self) -> Iterator[nn.Parameter]:
-        """The parameters that `locate` trains."""
+        """The parameters that pretraining trains."""
         raise NotImplementedError
 
 

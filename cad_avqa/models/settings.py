@@ -10,14 +10,20 @@ MAX_WORDS = 20
 
 Reading = Literal["gate", "drop", "none"]
 
-AS_PUBLISHED: dict[str, dict[str, Any]] = {"st-avqa": {"heads": 4, "contextual": "none"}}
+AS_PUBLISHED: dict[str, dict[str, Any]] = {
+    "st-avqa": {"width": 512, "heads": 4, "contextual": "none"},
+    "mwafm": {"width": 512},
+}
 """Where a model's paper differs from the defaults below. The command line starts from these."""
+
+BEFORE_FORMAT_2: dict[str, Any] = {"grounding": False, "activity": False}
+"""What runs and exports of format version 1 do not state."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    width: int = 512
-    """Hidden size."""
+    width: int = 256
+    """Hidden size; 512 is as published, and the default for MWAFM and ST-AVQA."""
     heads: int = 8
     """Heads in each attention."""
     dropout: float = 0.1
@@ -30,6 +36,10 @@ class Architecture:
     """Add each block's query to its output; off is the block as published."""
     sound_context: bool = True
     """Give CAD's sound features a non-linear layer that sees the earlier seconds; off is as published."""
+    grounding: bool = True
+    """Match the question's words and the answers with CAD's sound and picture in one space; off is as published."""
+    activity: bool = True
+    """Let CAD follow where and when the picture changes with the sound; off is as published."""
     channel_dropout: float = 0.3
     """Share of a sample's feature channels that CAD drops in training; 0 is as published."""
     contextual: Reading = "drop"
@@ -79,3 +89,6 @@ class Sizes:
     cells: int = 0
     visual_channels: int = 0
     answers: int = 1
+
+    def channels(self, stream: str) -> int:
+        return {"audio": self.audio_channels, "visual": self.visual_channels}[stream]

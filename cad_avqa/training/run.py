@@ -11,11 +11,12 @@ import yaml
 from cad_avqa.encoders.settings import Encoders, Precision
 from cad_avqa.errors import UserError
 from cad_avqa.media import DecoderName
+from cad_avqa.models.settings import BEFORE_FORMAT_2
 from cad_avqa.records import Record, check_version, from_plain, to_plain
 from cad_avqa.shards.manifest import Layout, Shard
 from cad_avqa.storage import explained, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG = "config.yaml"
 
 
@@ -80,11 +81,10 @@ class Run:
         return from_plain(About, about, self.path / "run.json")
 
     def config(self) -> dict[str, Any]:
-        self.about()
-        config = self._read(CONFIG)
-        if not (isinstance(config, dict) and {"model", "network"} <= config.keys()):
+        version, config = self.about().format_version, self._read(CONFIG)
+        if not (isinstance(config, dict) and "model" in config and isinstance(config.get("network"), dict)):
             raise UserError(f"{self.path / CONFIG} is damaged (it names no network); restore it from a copy.")
-        return config
+        return config | {"network": BEFORE_FORMAT_2 | config["network"]} if version == 1 else config
 
     def settings(self, kind: type[Record]) -> Record:
         return from_plain(kind, self.config(), self.path / CONFIG)

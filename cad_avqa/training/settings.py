@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, field, fields, replace
+from fractions import Fraction
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from cad_avqa.errors import UserError
 from cad_avqa.models.settings import Architecture
@@ -12,6 +13,7 @@ from cad_avqa.storage import Place
 Precision = Literal["auto", "fp32", "bf16"]
 Zero = Literal[0, 1, 2]
 
+EPOCHS = 10
 WARM_UP_SHARE = 0.05
 EPOCHS_BETWEEN_DROPS = 8
 
@@ -59,17 +61,20 @@ class Execution:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Execution):
+    fewest_steps: ClassVar[int] = 100
+    """Of a run whose length is not given. Ten epochs of pretraining on a thousand clips would be 24."""
+
     model: str = "cad"
     """cad, mwafm, st-avqa or question-only."""
-    epochs: int = 10
-    """Passes over the training data."""
+    epochs: int | None = None
+    """Passes over the training data. [default: 10, but at least 100 steps]"""
     steps: int | None = None
     """Train for this many steps instead of --epochs."""
     batch_size: int = 64
     """Over all ranks: stitched videos in pretraining, questions in finetuning."""
-    learning_rate: float = 1e-4
+    learning_rate: float = 5e-4
     """Adam's learning rate."""
-    schedule: Literal["constant", "step", "cosine"] = "constant"
+    schedule: Literal["constant", "step", "cosine"] = "cosine"
     """step divides the rate by ten every 8 epochs; cosine warms up for 5% of the steps and then decays."""
     clip: float = 1.0
     """Largest gradient norm; 0 turns clipping off."""
@@ -81,6 +86,11 @@ class TrainingSettings(Execution):
         super().__post_init__()
         require_at_least(1, epochs=self.epochs, steps=self.steps, batch_size=self.batch_size)
         require_at_least(0, learning_rate=self.learning_rate, clip=self.clip, seed=self.seed)
+
+    def steps_at(self, steps_per_epoch: Fraction | int) -> int:
+        """The length of the run."""
+        steps = math.ceil((self.epochs or EPOCHS) * steps_per_epoch)
+        return self.steps or (steps if self.epochs else max(steps, self.fewest_steps))
 
     def rate_at(self, step: int, steps: int, steps_per_epoch: float) -> float:
         """The learning rate of a step, counted from 0."""

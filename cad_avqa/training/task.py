@@ -93,8 +93,7 @@ class Task(ABC, Generic[Settings, Pinned]):
 
     def network(self, answers: int = 1) -> Network:
         kind, sizes = network_named(self.settings.model), sizes_of(self.words, self.data.layout, answers)
-        channels = {"audio": sizes.audio_channels, "visual": sizes.visual_channels}
         for name in kind.streams_under(self.settings.network):
-            if self.shards and not channels[name]:  # ready-made features of the other stream alone
+            if self.shards and not sizes.channels(name):  # ready-made features of the other stream alone
                 raise missing_stream(name, self.shards)
         return kind(self.settings.network, sizes)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from cad_avqa.models.calls import calls_to
 from cad_avqa.models.contextual_block import ContextualBlock
 from cad_avqa.models.cross_attention_block import CrossAttentionBlock
-from cad_avqa.models.folded_attention import Tokens, mass_by_cue
+from cad_avqa.models.folded_attention import FoldedAttention, Tokens, mass_by_cue
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.masks import extent, masked_mean
 from cad_avqa.models.network import Aligner, Answer
@@ -109,9 +109,16 @@ class STAVQA(Aligner):
         return Answer(logits, MATCH_WEIGHT * mismatch / 2)
 
     def attention(self, inputs: Inputs) -> dict[str, Tensor]:
-        with calls_to(layer for layer in self.children() if isinstance(layer, SpatialGrounding)) as calls:
-            found = super().attention(inputs)
-        for call in calls[:1]:
+        with (
+            calls_to(layer for layer in self.children() if isinstance(layer, SpatialGrounding)) as in_space,
+            calls_to(layer for layer in self.modules() if isinstance(layer, FoldedAttention)) as in_time,
+        ):
+            self(inputs)
+        found = {
+            name: call.layer.weights(*call.args).mean(dim=(1, 2))
+            for name, call in zip(self.streams, in_time, strict=True)
+        }
+        for call in in_space[:1]:
             found["visual"] = found["visual"] * call.layer.weights(*call.args)[:, :, 0]
         # Sampling one-hot cues shows which second each of the sampled ones is.
         masks = [stream.mask for stream in (inputs.audio, inputs.visual) if stream]

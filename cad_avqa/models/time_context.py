@@ -1,6 +1,6 @@
-"""Context in time for the sound features. Not in the paper.
+"""Context in time for a short vector a second. Not in the paper.
 
-A clip has few sound tokens, so unlike the picture's they can afford a non-linear layer before attention.
+A clip has few seconds, so unlike the picture's tokens they can afford a non-linear layer before attention.
 """
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional
 MOST_CHANNELS = 256  # keeps it a small part of a step
 
 
-class SoundContext(nn.Module):
+class TimeContext(nn.Module):
     """Sets each second beside the one before it and the mean of all earlier ones, which shows what is new."""
 
     def __init__(self, channels: int, width: int) -> None:
@@ -21,11 +21,10 @@ class SoundContext(nn.Module):
         self.norm = nn.LayerNorm(self.channels)
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
-        """[B, T, 1, C] → [B, T, 1, channels]. It only looks back, so padding changes nothing."""
-        now = functional.gelu(self.alone(features[:, :, 0])) * mask[..., None]
-        before = functional.pad(now, (0, 0, 1, -1))
+        """[B, T, S, C] → [B, T, S, channels], each cell alone. It only looks back, so padding changes nothing."""
+        now = functional.gelu(self.alone(features)) * mask[..., None, None]
+        before = functional.pad(now, (0, 0, 0, 0, 1, -1))
         earlier = mask[:, None].expand(-1, mask.shape[1], -1).tril(-1)  # [B, T, T]
-        past = (earlier / earlier.sum(dim=-1, keepdim=True).clamp(min=1)) @ now
-        return self.norm(now + functional.gelu(self.beside(torch.cat([now, before, past], dim=-1))))[
-            :, :, None
-        ]
+        past = (earlier / earlier.sum(dim=-1, keepdim=True).clamp(min=1)) @ now.flatten(2)
+        joined = torch.cat([now, before, past.view_as(now)], dim=-1)
+        return self.norm(now + functional.gelu(self.beside(joined)))
