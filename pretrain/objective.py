@@ -16,6 +16,7 @@ from cad_avqa.training.objective import Objective
 from pretrain import CLIP_CUES, CLIPS
 from pretrain.matching import matching_losses
 from pretrain.pairs import Pairs
+from pretrain.settings import PretrainSettings, Vote
 
 
 class Batch(NamedTuple):
@@ -71,8 +72,9 @@ class Timeline(Alignment):
     The classifiers are the attentions themselves: their mass on each second.
     """
 
-    def __init__(self, network: Aligner) -> None:
+    def __init__(self, network: Aligner, vote: Vote = PretrainSettings.vote) -> None:
         super().__init__(network)
+        self.vote = vote
         network.requires_grad_(False)
         for weight in network.steering():
             weight.requires_grad_(True)
@@ -99,7 +101,7 @@ class Timeline(Alignment):
 
         hints = hint("visual", visual, pairs.visual), hint("audio", audio, pairs.audio)
         masses = [
-            (mass.float() + 1e-9).log() for mass in self.network.locate(query, hints, audio, visual, keys)
+            self._pooled(mass.float()) for mass in self.network.locate(query, hints, audio, visual, keys)
         ]
         # Blocks 1 and 3 follow the picture cue, blocks 2 and 4 the sound cue.
         heads = [(mass, (pairs.visual, pairs.audio)[number % 2]) for number, mass in enumerate(masses)]
@@ -109,6 +111,15 @@ class Timeline(Alignment):
         logit, aligned = self.aligned_scale * agreement + self.aligned_bias, pairs.audio == pairs.visual
         loss = functional.binary_cross_entropy_with_logits(logit, aligned.float(), reduction="none")
         return heads, {"loss": loss * pairs.shown}
+
+    def _pooled(self, mass: Tensor) -> Tensor:
+        """The heads' masses [B, P, H, T] → log-probabilities [B, P, T].
+
+        A head looks at one place at a time. Only their product can ask that one player is playing and another is not.
+        """
+        if self.vote == "mean":
+            return (mass.mean(dim=2) + 1e-9).log()
+        return (mass + 1e-12).log().sum(dim=2).log_softmax(dim=-1)
 
 
 class Hint(nn.Module):

@@ -8,18 +8,24 @@ from cad_avqa.errors import UserError
 from cad_avqa.training.settings import TrainingSettings, require_at_least
 from pretrain import CLIPS
 
+Vote = Literal["product", "mean"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(TrainingSettings):
     shards: str = field()
     """The output of `cad prepare`: a folder or an s3:// URL."""
+    learning_rate: float = 2e-3
+    """Adam's learning rate."""
     objective: Literal["timeline", "literal"] = "timeline"
     """timeline finds a cue's second in the other stream; literal is the control, one pair in and its labels out."""
+    vote: Vote = "product"
+    """How the heads of an attention agree on a second."""
     pairs: int = 16
     """Pairs of cues drawn from each stitched video."""
     positive_share: float = 0.6
     """Share of pairs whose sound and picture are the same second."""
-    hidden_share: float = 0.5
+    hidden_share: float = 0.2
     """Share of pairs whose cues are hidden, so that the question alone steers."""
     questions: bool = True
     """Give the model each clip's question, and its caption for grounding."""

@@ -57,7 +57,11 @@ class Pretraining(Task[PretrainSettings, Data]):
     def objective(self) -> Objective:
         network = self.network()
         assert isinstance(network, Aligner)
-        return {"timeline": Timeline, "literal": Literal}[self.settings.objective](network)
+        return (
+            Literal(network)
+            if self.settings.objective == "literal"
+            else Timeline(network, self.settings.vote)
+        )
 
     def initialise(self, objective: Objective) -> None:
         first = skipping(self.held_out, self.order.at(np.arange(min(self.order.count, statistics.SAMPLE))))

@@ -57,9 +57,9 @@ class PlainAttention(nn.Module):
         return self._attend(query, tokens, need_weights=False)[0]
 
     def weights(self, query: Tensor, tokens: Projected) -> Tensor:
-        """[B, Q, 1, T, S], already averaged over heads. The output comes with them, and waits for `pool`."""
+        """[B, Q, H, T, S]. The output comes with them, and waits for `pool`."""
         self.output, weights = self._attend(query, tokens, need_weights=True)
-        weights = weights.unflatten(-1, tokens.values.shape[1:3])[:, :, None]
+        weights = weights.transpose(1, 2).unflatten(-1, tokens.values.shape[1:3])
         if tokens.kept is None:
             return weights
         grid = weights.new_zeros(*weights.shape[:-1], tokens.cells)
@@ -71,7 +71,7 @@ class PlainAttention(nn.Module):
     def _attend(self, query: Tensor, tokens: Projected, need_weights: bool) -> tuple[Tensor, Tensor]:
         values = tokens.values.flatten(1, 2)
         padding = ~tokens.mask.repeat_interleave(tokens.values.shape[2], dim=1)
-        return self.inner(query, values, values, key_padding_mask=padding, need_weights=need_weights)
+        return self.inner(query, values, values, padding, need_weights, average_attn_weights=False)
 
 
 def unfolded(model: nn.Module) -> nn.Module:

@@ -13,17 +13,14 @@ from benchmarks.study.trials import TRIALS
 from cad_avqa.training.settings import Precision
 
 
-def main(
-    *trials: str, sources: Path, out: Path, width: int = 128, precision: Precision = "bf16", jobs: int = 2
-) -> None:
+def main(*trials: str, sources: Path, out: Path, precision: Precision = "bf16", jobs: int = 2) -> None:
     """Run the study, and write results.md and results.png.
 
     Args:
         trials: Run only these, by their names in trials.py.
         sources: The folder that holds instruments/ and esc10/.
         out: The folder for clips, shards, runs and results.
-        width: Of every network.
-        precision: Of training's arithmetic.
+        precision: Of training's arithmetic. bf16 is what a GPU would use.
         jobs: Runs at a time, each on one thread.
     """
     if unknown := set(trials) - set(TRIALS):
@@ -31,7 +28,7 @@ def main(
     os.environ.update(OMP_NUM_THREADS="1", THP_MEM_ALLOC_ENABLE="1")
     from benchmarks.study import results, shards
 
-    study = Study(out.absolute(), f"--network.width {width} --precision {precision}")
+    study = Study(out.absolute(), precision)
     chosen = [TRIALS[name] for name in trials or TRIALS]
     for trial in chosen:
         for name in [trial.shards, *[trial.unlabelled] * (trial.pretrain is not None)]:

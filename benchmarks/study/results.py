@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.study.runs import Study
-from benchmarks.study.trials import EPOCHS, TABLES, TRIALS, Trial
+from benchmarks.study.trials import ALL, FEW, TABLES, TRIALS, Trial
 from finetune import scoring
 from finetune.datasets import Question, load_dataset
 from finetune.predictions import read_predictions
 from finetune.results import finetune_settings, predictions_file, scores_file
 
-SHARES = sorted(EPOCHS)
+SHARES = (FEW, ALL)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.study.beds import BEDS
-from benchmarks.study.trials import EPOCHS, PRETRAINING, TRAINING, TRIALS, Trial
+from benchmarks.study.trials import TRIALS, Trial
 from cad_avqa.training.run import Run
+from cad_avqa.training.settings import Precision
 from cad_cli.main import main
 from finetune.results import scores_file
 
@@ -13,8 +14,7 @@ from finetune.results import scores_file
 @dataclass(frozen=True)
 class Study:
     folder: Path
-    flags: str
-    """For every run: the network's width and the precision."""
+    precision: Precision
 
     def finetuned(self, trial: Trial, share: int, seed: int) -> Run:
         return Run(self.folder / "runs" / f"{trial.name}-{share}-seed{seed}")
@@ -29,13 +29,11 @@ class Study:
 
     def pretrain(self, trial: Trial, seed: int) -> None:
         shards = self.folder / trial.bed / trial.unlabelled
-        self._train(
-            "pretrain", self.pretrained(trial, seed), shards, seed, f"{PRETRAINING} {trial.pretrain}".split()
-        )
+        self._train("pretrain", self.pretrained(trial, seed), shards, seed, (trial.pretrain or "").split())
 
     def finetune(self, trial: Trial, share: int, seed: int) -> None:
         run, bed = self.finetuned(trial, share, seed), self.folder / trial.bed
-        words = f"{BEDS[trial.bed].dataset} --epochs {EPOCHS[share]} {trial.finetune}".split()
+        words = f"{BEDS[trial.bed].dataset} {trial.finetune}".split()
         words += ["--label-share", str(share / 100), "--annotations", str(bed / "data/annotations")]
         if trial.pretrain is not None:
             words += ["--init", str(self.pretrained(trial, seed).path)]
@@ -44,7 +42,7 @@ class Study:
             _cad(["evaluate", str(run.path)])
 
     def _train(self, command: str, run: Run, shards: Path, seed: int, words: list[str]) -> None:
-        common = f"{TRAINING} {self.flags} --seed {seed}".split()
+        common = f"--keep 1 --precision {self.precision} --seed {seed}".split()
         _cad([command, "--out", str(run.path), "--shards", str(shards), *common, *words])
 
 

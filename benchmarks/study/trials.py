@@ -1,14 +1,17 @@
-"""What the study trains. Every arm gets the same schedule, chosen on the validation splits."""
+"""What the study trains. Whatever a trial does not set is the commands' default."""
 
 from dataclasses import dataclass
 
-TRAINING = "--learning-rate 1e-3 --schedule cosine --keep 1"
-PRETRAINING = "--steps 600 --batch-size 16"
-EPOCHS = {100: 8, 10: 20}
-"""By the percentage of the labels."""
+FEW, ALL = 10, 100
+"""Percentages of the labels."""
 SEEDS = (0, 1, 2)
 
-PLAIN = "--network.no-sound-context --network.channel-dropout 0"
+NO_GROUNDING, NO_ACTIVITY = "--network.no-grounding", "--network.no-activity"
+PLAIN = f"{NO_GROUNDING} {NO_ACTIVITY} --network.no-sound-context --network.channel-dropout 0"
+PAPERS_SCHEDULE = "--network.width 512 --learning-rate 1e-4 --schedule constant --epochs 25"
+ST_AVQA, MWAFM = (f"--model {model} --network.width 256" for model in ("st-avqa", "mwafm"))
+"""At CAD's width."""
+HEARS = "--network.inputs audio"
 
 
 @dataclass(frozen=True)
@@ -21,25 +24,29 @@ class Trial:
     bed: str = "concerts"
     shards: str = "shards"
     unlabelled: str = "unlabelled"
-    shares: tuple[int, ...] = (10, 100)
+    shares: tuple[int, ...] = (FEW, ALL)
     seeds: tuple[int, ...] = SEEDS[:1]
     against: str | None = None
     """The trial that its difference is taken from."""
 
 
-def _variant(name: str, label: str, pretrain: str = "", finetune: str = "", shards: str = "shards") -> Trial:
-    return Trial(name, label, pretrain, finetune, shards=shards, against="pretrained")
+def _model(name: str, label: str, flags: str, seeds: tuple[int, ...] = SEEDS) -> Trial:
+    return Trial(name, label, None, flags, shares=(ALL,), seeds=seeds, against="scratch")
 
 
-def _model(name: str, label: str, finetune: str, against: str | None, bed: str = "concerts") -> Trial:
-    return Trial(name, label, None, finetune, bed, shares=(100,), seeds=SEEDS, against=against)
+def _sound(name: str, label: str, flags: str, against: str | None = "sound") -> Trial:
+    return Trial(name, label, None, f"{HEARS} {flags}", "sounds", shares=(ALL,), seeds=SEEDS, against=against)
 
 
-def _vit(name: str, label: str, shards: str) -> Trial:
-    return Trial(name, label, shards=shards, shares=(100,), against="vit")
+def _objective(name: str, label: str, flags: str) -> Trial:
+    """With few labels, where pretraining shows."""
+    return Trial(name, label, flags, shares=(FEW,), against="pretrained")
 
 
-HEARS = "--network.inputs audio"
+def _part(name: str, label: str, flags: str = "", shards: str = "shards") -> Trial:
+    return Trial(name, label, None, flags, shards=shards, shares=(ALL,), against="scratch")
+
+
 TABLES = {
     "Pretraining against none": [
         Trial("scratch", "no pretraining", seeds=SEEDS),
@@ -53,44 +60,45 @@ TABLES = {
             against="scratch",
         ),
     ],
-    "Models on concerts, without pretraining": [
-        _model("plain", "CAD without sound context and channel dropout", PLAIN, "scratch"),
-        _model("st-avqa", "ST-AVQA", "--model st-avqa", "scratch"),
-        _model("question-only", "question-only", "--model question-only", "scratch"),
+    "Models on concerts": [
+        _model("plain", "plain CAD", PLAIN),
+        _model("plain-512", "plain CAD at the paper's width and schedule", f"{PLAIN} {PAPERS_SCHEDULE}"),
+        _model("st-avqa", "ST-AVQA", ST_AVQA),
+        _model("no-grounding", "CAD without grounding", NO_GROUNDING),
+        _model("no-activity", "CAD without activity", NO_ACTIVITY),
     ],
     "Models on sounds": [
-        _model("sound", "CAD", HEARS, None, "sounds"),
-        _model(
-            "sound-plain",
-            "CAD without sound context and channel dropout",
-            f"{HEARS} {PLAIN}",
-            "sound",
-            "sounds",
-        ),
-        _model("sound-st-avqa", "ST-AVQA", f"{HEARS} --model st-avqa", "sound", "sounds"),
-        _model("sound-mwafm", "MWAFM", "--model mwafm", "sound", "sounds"),
+        _sound("sound", "CAD", "", against=None),
+        _sound("sound-plain", "plain CAD", PLAIN),
+        _sound("sound-st-avqa", "ST-AVQA", ST_AVQA),
+        _sound("sound-mwafm", "MWAFM", MWAFM),
+        _sound("sound-no-grounding", "CAD without grounding", NO_GROUNDING),
     ],
-    "What does the work": [
-        _variant("int8", "int8 features in finetuning", shards="int8"),
-        _variant("literal", "the literal objective", "--objective literal"),
-        _variant("hidden", "cues always hidden", "--hidden-share 1"),
-        _variant("no-question", "no question", "--no-questions --hidden-share 0"),
-        _variant("positive-90", "90% positive pairs", "--positive-share 0.9"),
-        _variant("positive-30", "30% positive pairs", "--positive-share 0.3"),
-        _variant("gate", "Contextual block: gate", "--network.contextual gate"),
-        _variant("no-contextual", "Contextual block: none", "--network.contextual none"),
-        _variant("2-blocks", "two blocks", "--network.blocks 2"),
-        _variant("4-blocks", "four blocks", "--network.blocks 4"),
-        _variant("audio", "sound and question", finetune=HEARS),
-        _variant("visual", "picture and question", finetune="--network.inputs visual"),
-        _variant("none", "question alone", finetune="--network.inputs none"),
-        _variant("st-avqa-pretrained", "ST-AVQA, pretrained", "--model st-avqa"),
+    "What does the work in pretraining": [
+        _objective("literal", "the literal objective", "--objective literal"),
+        _objective("hidden", "cues always hidden", "--hidden-share 1"),
+        _objective("no-question", "no question or caption", "--no-questions --hidden-share 0"),
+        _objective("positive-90", "90% positive pairs", "--positive-share 0.9"),
+        _objective("positive-30", "30% positive pairs", "--positive-share 0.3"),
+        Trial("st-avqa-few", "ST-AVQA, no pretraining", None, ST_AVQA, shares=(FEW,)),
+        Trial("st-avqa-pretrained", "ST-AVQA, pretrained", ST_AVQA, shares=(FEW,), against="st-avqa-few"),
+    ],
+    "What does the work in the network": [
+        _part("gate", "Contextual block: gate", "--network.contextual gate"),
+        _part("no-contextual", "Contextual block: none", "--network.contextual none"),
+        _part("2-blocks", "two blocks", "--network.blocks 2"),
+        _part("4-blocks", "four blocks", "--network.blocks 4"),
+        _part("audio", "sound and question", HEARS),
+        _part("visual", "picture and question", "--network.inputs visual"),
+        _part("none", "question alone", "--network.inputs none"),
+        _part("int8", "int8 features", shards="int8"),
     ],
     "With ViT-B/16": [
         Trial("vit", "no pretraining", shards="vit-4"),
-        _vit("vit-int8", "no pretraining, int8", "vit-4-int8"),
-        _vit("vit-14", "no pretraining, all 14 × 14 cells", "vit-14"),
         Trial("vit-pretrained", "pretrained", "", shards="vit-4", unlabelled="vit-unlabelled", against="vit"),
+        Trial("vit-plain", "plain CAD", None, PLAIN, shards="vit-4", shares=(ALL,), against="vit"),
+        Trial("vit-int8", "int8 features", shards="vit-4-int8", shares=(FEW,), against="vit"),
+        Trial("vit-14", "all 14 × 14 cells", shards="vit-14", shares=(FEW,), against="vit"),
     ],
 }
 TRIALS = {trial.name: trial for table in TABLES.values() for trial in table}

@@ -41,8 +41,7 @@ class Probes(nn.Module):
     def loss(self, audio: Outline, visual: Outline) -> Tensor:
         """[B]: the cross-entropy of finding each second of one stream in the other, by these numbers alone."""
         mask = audio.mask & visual.mask
-        frames = ((one.features.mean(dim=2) * one.gain)[:, :, None] for one in (audio, visual))
-        heard, seen = self(*frames, mask)
+        heard, seen = self(audio.frames(), visual.frames(), mask)
         closeness = (-(heard - seen.mT).square() / 2).masked_fill(~(mask[:, None] & mask[..., None]), MASKED)
         both_ways = closeness.log_softmax(dim=1) + closeness.log_softmax(dim=2)
         return -masked_mean(both_ways.diagonal(dim1=1, dim2=2)[..., None], mask)[:, 0]

@@ -86,5 +86,5 @@ def _parts(tokens: Tokens) -> list[int]:
 
 
 def mass_by_cue(weights: Tensor) -> Tensor:
-    """[B, Q, H, T, S] → [B, Q, T]: the attention on each second, averaged over heads."""
-    return weights.sum(dim=-1).mean(dim=-2)
+    """[B, Q, H, T, S] → [B, Q, H, T]: each head's attention on each second."""
+    return weights.sum(dim=-1)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cad_avqa.models.folded_attention import MASKED
-from cad_avqa.models.masks import masked_mean, shares
+from cad_avqa.models.masks import masked_mean
 from cad_avqa.models.outline import Outline, by_region
 
 
@@ -56,12 +56,10 @@ class Grounding(nn.Module):
         return self.words(functional.layer_norm(words, words.shape[-1:]))
 
     def things(self, name: str, outline: Outline) -> Things:
-        features, mask, gain = outline
         if name == "audio":
-            return Things(self.streams[name](features[:, :, 0] * gain), mask)
-        regions = (shares(mask)[:, None].to(features.dtype) @ features.flatten(2)).view_as(features[:, 0])
-        seen = mask.any(dim=1, keepdim=True).expand(regions.shape[:2])
-        return Things(self.streams[name](regions * gain), seen)
+            return Things(self.streams[name](outline.frames()[:, :, 0]), outline.mask)
+        vectors = self.streams[name](outline.regions())
+        return Things(vectors, outline.mask.any(dim=1, keepdim=True).expand(vectors.shape[:2]))
 
     def annotate(self, words: Tensor, found: Mapping[str, Things]) -> Tensor:
         """Add to each word [B, L, word channels] how well it matches each stream, at best and on average."""

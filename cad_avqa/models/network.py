@@ -65,7 +65,7 @@ class Aligner(Network):
     def locate(
         self, query: Tensor, hints: tuple[Tensor, Tensor], audio: Stream, visual: Stream, keys: Tensor
     ) -> list[Tensor]:
-        """Each attention's mass on each cue, [B, Q, T]. The hints join the first two attentions' queries."""
+        """Each attention's mass on each cue, [B, Q, H, T]. The hints join the first two attentions' queries."""
         raise NotImplementedError
 
     def steering(self) -> Iterator[nn.Parameter]:

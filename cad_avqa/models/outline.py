@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cad_avqa.models.inputs import Stream
+from cad_avqa.models.masks import shares
 
 SIDE = 4
 MOST_REGIONS = SIDE * SIDE
@@ -18,7 +19,16 @@ class Outline(NamedTuple):
     mask: Tensor
     """[B, T]"""
     gain: Tensor
-    """[B, 1, C]: channel dropout, to be applied once the features have been averaged."""
+    """[B, 1, C]: channel dropout, which is cheaper to apply to the means."""
+
+    def frames(self) -> Tensor:
+        """[B, T, 1, C]: the mean over regions. On a CPU, `mean` would first copy all the features."""
+        return (self.features.sum(dim=2) * (self.gain / self.features.shape[2]))[:, :, None]
+
+    def regions(self) -> Tensor:
+        """[B, R, C]: the mean over time."""
+        means = shares(self.mask)[:, None].to(self.features.dtype) @ self.features.flatten(2)
+        return means.view_as(self.features[:, 0]) * self.gain
 
 
 def by_region(values: Tensor) -> Tensor:

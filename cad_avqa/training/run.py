@@ -84,7 +84,9 @@ class Run:
         version, config = self.about().format_version, self._read(CONFIG)
         if not (isinstance(config, dict) and "model" in config and isinstance(config.get("network"), dict)):
             raise UserError(f"{self.path / CONFIG} is damaged (it names no network); restore it from a copy.")
-        return config | {"network": BEFORE_FORMAT_2 | config["network"]} if version == 1 else config
+        if version == 1:
+            return {"vote": "mean"} | config | {"network": BEFORE_FORMAT_2 | config["network"]}
+        return config
 
     def settings(self, kind: type[Record]) -> Record:
         return from_plain(kind, self.config(), self.path / CONFIG)

@@ -61,13 +61,13 @@ class Execution:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Execution):
-    fewest_steps: ClassVar[int] = 100
+    fewest_steps: ClassVar[int] = 150
     """Of a run whose length is not given. Ten epochs of pretraining on a thousand clips would be 24."""
 
     model: str = "cad"
     """cad, mwafm, st-avqa or question-only."""
     epochs: int | None = None
-    """Passes over the training data. [default: 10, but at least 100 steps]"""
+    """Passes over the training data. [default: 10, but at least 150 steps]"""
     steps: int | None = None
     """Train for this many steps instead of --epochs."""
     batch_size: int = 64
