@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from cad_cli.options import Config, Flat, Json
 from dataprep.settings import PlanSettings
+from pretrain import CLIPS
 from pretrain.held_out import held_out_count
 from pretrain.settings import PretrainSettings
 
@@ -21,7 +22,8 @@ def plan(
 
     found = plan(settings)
     training = PretrainSettings(shards="", epochs=settings.epochs, batch_size=settings.batch_size)
-    steps = training.steps_over(found.clips - held_out_count(found.clips, training.held_out_share))
+    trained = found.clips - held_out_count(found.clips, training.held_out_share)
+    steps = training.steps_over(trained)
     if as_json:
         print(json.dumps(asdict(found) | {"steps": steps}))
         return
@@ -33,7 +35,8 @@ def plan(
     print(f"work      {hours:,.{1 if hours >= 10 else 3}f} worker-hours on {found.device}")
     print(f"time      {_duration(found.hours)} with the workers here: {found.workers}")
     print(f"memory    {decimal(found.worker_memory)} a worker")
-    print(f"training  {steps:,} steps for {settings.epochs} epochs at batch size {settings.batch_size}")
+    epochs = settings.epochs or round(steps * CLIPS * settings.batch_size / trained)
+    print(f"training  {steps:,} steps for {epochs} epochs at batch size {settings.batch_size}")
 
 
 def _duration(hours: float) -> str:

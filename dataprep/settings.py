@@ -103,7 +103,7 @@ class PlanSettings(JobSettings):
     """Estimate for this many stored clips. [default: --sample, or what the whole input would give]"""
     trial: int = 100
     """How many clips of the input to prepare and time."""
-    epochs: int = 10
+    epochs: int | None = None
     """Of the pretraining whose steps are counted."""
     batch_size: int = 64
     """Stitched videos in each of those steps."""

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from benchmarks.contest import Result, take_turns
 from benchmarks.steps import Work, pretraining_work, qa_work, stepper
+from cad_avqa.models.settings import Architecture
+
+PLAIN: dict[str, Any] = {"grounding": False, "activity": False, "sound_context": False, "channel_dropout": 0}
 
 
 def results(scratch: Path) -> Iterator[Result]:
@@ -17,8 +21,16 @@ def results(scratch: Path) -> Iterator[Result]:
             yield _side_by_side(
                 f"{name} step, {cells} cells, Contextual block dropping against none", readings
             )
-    models = {model: qa_work(16, model) for model in ("cad", "st-avqa", "mwafm")}
-    yield _side_by_side("QA step, 16 cells, CAD against ST-AVQA", models)
+    for cells in (16, 196):
+        models = {
+            "CAD": qa_work(cells, width=Architecture.width),
+            "plain CAD, width 512": qa_work(cells, **PLAIN),
+            "plain CAD": qa_work(cells, width=Architecture.width, **PLAIN),
+            "CAD, width 512": qa_work(cells),
+            "ST-AVQA": qa_work(cells, "st-avqa"),
+            "MWAFM": qa_work(cells, "mwafm"),
+        }
+        yield _side_by_side(f"QA step, {cells} cells, the default CAD against the plain one", models)
 
 
 def _side_by_side(name: str, works: Mapping[str, Work]) -> Result:

@@ -32,7 +32,7 @@ def ours(folder: Place) -> Batches:
     order = Order(np.diff(shards.starts), seed=0)
     for first in range(0, len(shards), BATCH):
         videos = order.at(np.arange(first, first + BATCH)).reshape(-1, CLIPS)
-        audio, visual, questions = stitch(shards.__getitem__, videos, np.arange(len(videos)), LAYOUT)
+        audio, visual, questions, _ = stitch(shards.__getitem__, videos, np.arange(len(videos)), LAYOUT)
         yield audio.features, visual.features, questions
 
 

@@ -1,5 +1,6 @@
 """The study's tables and plot, from whichever runs have finished."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,17 @@ class Outcome:
         by_seed = 100 * self.hits.mean(axis=1)
         return f"{by_seed.mean():.1f}" + (f" ± {by_seed.std(ddof=1):.1f}" if len(by_seed) > 1 else "")
 
+    def among(self, media: set[str]) -> "Outcome":
+        kept = [number for number, question in enumerate(self.questions) if question.media in media]
+        return Outcome([self.questions[number] for number in kept], self.hits[:, kept])
+
+    def beside(self, other: "Outcome | None") -> tuple[str, str]:
+        """A table's two cells."""
+        if not other:
+            return str(self), ""
+        difference, (low, high) = self.interval(other)
+        return str(self), f"{difference:+.1f} ({low:+.1f} to {high:+.1f})"
+
     def interval(self, minus: "Outcome | None" = None) -> tuple[float, scoring.Interval]:
         """Of the mean over seeds, or of its difference from another's on the same seeds and videos."""
         values = self.hits.mean(axis=0) - (minus.hits[: len(self.hits)].mean(axis=0) if minus else 0)
@@ -48,28 +60,47 @@ def outcome(study: Study, trial: Trial, share: int) -> Outcome | None:
 
 
 def tables(study: Study) -> str:
-    return "\n\n".join(f"### {title}\n\n{_table(study, trials)}" for title, trials in TABLES.items())
+    found = {title: _table(study, trials) for title, trials in TABLES.items()}
+    found["Concerts with and without lights"] = _by_lights(study)
+    return "\n\n".join(f"### {title}\n\n{table}" for title, table in found.items())
 
 
 def _table(study: Study, trials: list[Trial]) -> str:
     shares = [share for share in SHARES if any(share in trial.shares for trial in trials)]
     aligns = any(trial.pretrain is not None for trial in trials)
     header = ["", *(name for share in shares for name in (f"{share}% of labels", "difference"))]
-    lines = [header + ["within-clip"] * aligns, [":--", *["--:"] * (len(header) - 1 + aligns)]]
+    lines = [header + ["within-clip"] * aligns]
     for trial in trials:
         cells = [cell for share in shares for cell in _cells(study, trial, share)]
         lines.append([trial.label, *cells, *[_within_clip(study, trial)] * aligns])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return _markdown(lines)
+
+
+def _by_lights(study: Study) -> str:
+    """Lights are the only thing that moves in a composed concert. What is left of the gain without them?"""
+    own, plain = (outcome(study, TRIALS[name], ALL) for name in ("scratch", "plain"))
+    if not (own and plain):
+        return "not run"
+    plans = list(map(json.loads, (study.folder / "concerts/data/plans.jsonl").read_text().splitlines()))
+    lines = [["", "questions", "plain CAD", "CAD", "difference"]]
+    for label, lights in {"players are lit while they sound": True, "no lights": False}.items():
+        media = {plan["id"] for plan in plans if plan["lights"] == lights}
+        ours, theirs = own.among(media), plain.among(media)
+        lines.append([label, f"{len(ours.questions):,}", str(theirs), *ours.beside(theirs)])
+    return _markdown(lines)
+
+
+def _markdown(lines: list[list[str]]) -> str:
+    header, *rows = lines
+    rule = [":--", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows))
 
 
 def _cells(study: Study, trial: Trial, share: int) -> tuple[str, str]:
     own = outcome(study, trial, share)
     if not own:
         return "not run" * (share in trial.shares), ""
-    if not (other := trial.against and outcome(study, TRIALS[trial.against], share)):
-        return str(own), ""
-    difference, (low, high) = own.interval(other)
-    return str(own), f"{difference:+.1f} ({low:+.1f} to {high:+.1f})"
+    return own.beside(outcome(study, TRIALS[trial.against], share) if trial.against else None)
 
 
 def _within_clip(study: Study, trial: Trial) -> str:

@@ -6,13 +6,17 @@ learning-rate: 1.0e-4
 schedule: constant
 clip: 0
 objective: timeline
+vote: mean
 positive-share: 0.6
+hidden-share: 0.5
 network:
   width: 512
   heads: 8
   blocks: 3
   residual: false
   sound-context: false
+  grounding: false
+  activity: false
   channel-dropout: 0
   contextual: drop
   contextual-share: 0.8

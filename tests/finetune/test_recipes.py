@@ -71,6 +71,15 @@ def test_a_sweeps_finetuning_takes_the_network_of_its_pretraining(pretrained):
     assert (network.contextual_rate, network.residual) == (0.3, False)
 
 
+@pytest.mark.parametrize("recipe", ["pretrain/cad.yaml", "finetune/music-avqa/cad.yaml"])
+def test_cads_recipes_leave_out_all_that_the_paper_lacks(recipe):
+    settings = settings_of(recipe.partition("/")[0], recipe)
+    network = settings.network
+    additions = network.residual, network.sound_context, network.grounding, network.activity
+    assert not any(additions) and not network.channel_dropout
+    assert (network.width, settings.learning_rate, settings.schedule) == (512, 1e-4, "constant")
+
+
 def test_the_preparation_recipes_name_the_papers_encoders():
     loaded = {recipe: settings_of("prepare", recipe) for recipe in recipes("prepare")}
     clips, mwafm = loaded["prepare/acav100m.yaml"], loaded["prepare/mwafm.yaml"]

@@ -12,6 +12,8 @@ from cad_avqa.models.settings import Architecture, Sizes
 
 VARIANTS = [
     ("cad", {}),
+    *(("cad", {"inputs": inputs}) for inputs in ("audio", "visual", "none")),
+    *(("cad", {part: False}) for part in ("grounding", "activity")),
     ("question-only", {}),
     ("mwafm", {}),
     *(("mwafm", {"hybrid": hybrid}) for hybrid in ("both", "self", "none")),
@@ -23,7 +25,11 @@ VARIANTS = [
 
 def build(model, **settings):
     torch.manual_seed(0)
-    return network_named(model)(Architecture(width=32, heads=4, **settings), Sizes(10, 12, 16, 14, answers=5))
+    network = network_named(model)(
+        Architecture(width=32, heads=4, **settings), Sizes(10, 12, 16, 14, answers=5)
+    )
+    network.name_answers(torch.randn(5, 2, 10), torch.ones(5, 2, dtype=torch.bool))
+    return network
 
 
 @pytest.fixture

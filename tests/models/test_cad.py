@@ -10,7 +10,9 @@ from cad_avqa.models.settings import Architecture, Sizes
 
 def cad(**settings):
     torch.manual_seed(0)
-    return CAD(Architecture(width=32, heads=4, **settings), Sizes(10, 12, 16, 14, answers=5))
+    network = CAD(Architecture(width=32, heads=4, **settings), Sizes(10, 12, 16, 14, answers=5))
+    network.name_answers(torch.randn(5, 2, 10), torch.ones(5, 2, dtype=torch.bool))
+    return network
 
 
 @pytest.fixture
@@ -54,7 +56,9 @@ def test_an_absent_stream_yields_zeros_and_finite_gradients(inputs):
     network, silent = cad(), inputs.audio._replace(mask=torch.zeros(3, 8, dtype=torch.bool))
     outputs = network.summarise(torch.randn(3, 1, 32), silent, inputs.visual, inputs.keys)
     assert [bool(output.any()) for output in outputs] == [False, True, True]
-    network(inputs._replace(audio=silent)).logits.sum().backward()
+    logits, side_loss = network(inputs._replace(audio=silent))
+    (logits.sum() + side_loss.sum()).backward()
+    assert not side_loss.any()
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 

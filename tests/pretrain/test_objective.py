@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.baselines.plain_cad import unfolded
 from cad_avqa.models.settings import Architecture
+from pretrain.objective import Timeline
 from pretrain.task import Pretraining
 from tests.support.runs import pretrain, small_settings
 from tests.support.shards import make_clips, write_shards
@@ -24,12 +25,14 @@ def held_out(shards, folder, **changes):
 def test_aligned_streams_are_learnt(aligned, tmp_path):
     scores = held_out(aligned, tmp_path)
     assert scores["within_clip_accuracy_1"] > 50 and scores["within_clip_accuracy_2"] > 50
+    assert scores["source_loss"] < 0.95 * np.log(6) and scores["activity_loss"] < 0.9 * 2 * np.log(10)
 
 
 def test_unrelated_streams_leave_every_head_at_chance(tmp_path):
     shards = write_shards(tmp_path / "shards", make_clips(3000, aligned=False), per_shard=500)
     scores = held_out(shards, tmp_path, steps=400, network=Architecture(width=32, blocks=4))
     assert max(scores[f"accuracy_{head}"] for head in (1, 2, 3, 4)) < 5
+    assert scores["source_loss"] > 0.98 * np.log(6) and scores["activity_loss"] > 0.98 * 2 * np.log(10)
 
 
 def test_the_literal_control_stays_at_chance_even_on_aligned_streams(aligned, tmp_path):
@@ -62,6 +65,7 @@ def test_a_hidden_cue_reaches_nothing(task):
     )
 
 
-def test_the_loss_equals_that_on_plain_attention(task):
-    objective, batch = task.objective(), task.batch(0, np.arange(5))
+@pytest.mark.parametrize("vote", ["product", "mean"])
+def test_the_loss_equals_that_on_plain_attention(task, vote):
+    objective, batch = Timeline(task.network(), vote), task.batch(0, np.arange(5))
     torch.testing.assert_close(objective(batch)["loss"], unfolded(objective)(batch)["loss"])

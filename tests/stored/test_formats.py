@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from cad_avqa import ShardDataset
+from cad_avqa.answering.export import export
+from cad_avqa.answering.stored import read_stored
+from cad_avqa.storage import Place
 from cad_avqa.training import checkpoints
 from cad_avqa.training.run import Run
 from tests.stored.make import CLIPS, answers, features
@@ -60,6 +63,19 @@ def test_a_stopped_run_continues_as_it_would_have():
     then = losses(run)
     succeed("resume", "stopped")
     assert run.weights.exists() and losses(run) == pytest.approx(then, abs=1e-3)
+
+
+@pytest.mark.parametrize("folder", ["finetuned", "export"])
+def test_a_new_export_of_it_answers_as_it_did(folder):
+    export(read_stored(Path(folder).absolute()), Place.of("again"), lambda _: {})
+    assert answers("again") == answers(folder)
+
+
+def test_a_run_starts_a_finetuning_with_all_its_weights(capsys):
+    data = ["--dataset", "custom", "--annotations", "questions.csv", "--shards", "shards"]
+    succeed("finetune", *data, "--init", "finetuned", "--out", "again", "--steps", 1)
+    assert Run(Path("again")).config()["network"] == Run(Path("finetuned")).config()["network"]
+    assert "at random" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

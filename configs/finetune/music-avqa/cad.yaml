@@ -7,6 +7,8 @@ network:
   blocks: 3
   residual: false
   sound-context: false
+  grounding: false
+  activity: false
   channel-dropout: 0
   contextual: drop
   contextual-share: 0.8

@@ -1,0 +1,51 @@
+dataset: custom
+annotations: questions.csv
+protocol: null
+max_answers: null
+split_file: null
+shards: shards
+ranks: 1
+workers: null
+accumulate: 1
+zero: 0
+precision: auto
+compile: false
+checkpoint_every: 1000
+checkpoint_minutes: 10.0
+keep: 1
+timeout: 300.0
+model: cad
+epochs: null
+steps: 4
+batch_size: 4
+learning_rate: 0.01
+schedule: cosine
+clip: 1.0
+seed: 0
+network:
+  width: 8
+  heads: 2
+  dropout: 0.1
+  inputs: both
+  blocks: 3
+  residual: true
+  sound_context: true
+  grounding: true
+  activity: true
+  channel_dropout: 0.3
+  contextual: drop
+  contextual_share: 0.8
+  contextual_rate: 0.9
+  cues: null
+  hybrid: question
+  scales: windows
+  windows:
+  - 2
+  - 4
+  - 6
+  - 12
+init: stopped
+preset: null
+words: null
+label_share: 1.0
+skip_missing: false

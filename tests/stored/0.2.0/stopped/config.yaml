@@ -1,0 +1,49 @@
+shards: shards
+ranks: 1
+workers: null
+accumulate: 1
+zero: 0
+precision: auto
+compile: false
+checkpoint_every: 2
+checkpoint_minutes: 10.0
+keep: 2
+timeout: 300.0
+model: cad
+epochs: null
+steps: 4
+batch_size: 4
+learning_rate: 0.01
+schedule: cosine
+clip: 1.0
+seed: 0
+network:
+  width: 8
+  heads: 2
+  dropout: 0.1
+  inputs: both
+  blocks: 3
+  residual: true
+  sound_context: true
+  grounding: true
+  activity: true
+  channel_dropout: 0.3
+  contextual: drop
+  contextual_share: 0.8
+  contextual_rate: 0.9
+  cues: null
+  hybrid: question
+  scales: windows
+  windows:
+  - 2
+  - 4
+  - 6
+  - 12
+objective: timeline
+vote: product
+pairs: 16
+positive_share: 0.6
+hidden_share: 0.2
+questions: true
+held_out_share: 0.1
+evaluate_every: 1000
