@@ -49,7 +49,9 @@ def pretraining_work(cells: int, **settings: Any) -> Work:
     assert isinstance(network, Aligner)
     pairs = sample_pairs(np.ones((BATCH, MAX_CUES), bool), np.arange(BATCH), PAIRS, 0.6, 0.5)
     inputs = _inputs(network.sizes, BATCH * CLIPS)
-    return alignment.Timeline(network), alignment.Batch(inputs, pairs, (inputs.words, inputs.word_mask))
+    return alignment.Timeline(network, "product"), alignment.Batch(
+        inputs, pairs, (inputs.words, inputs.word_mask)
+    )
 
 
 def stepper(objective: nn.Module, batch: Any, compiled: bool = False) -> Side:

@@ -9,6 +9,7 @@ from cad_avqa.models.grounding import Things, best_match
 from cad_avqa.models.inputs import Inputs, Stream
 from cad_avqa.models.masks import masked_mean
 from cad_avqa.models.networks.cad import CAD
+from cad_avqa.models.pairing import pairing_loss
 from pretrain import CLIP_CUES, CLIPS
 
 WORD_WEIGHT = 0.5
@@ -36,9 +37,7 @@ def _caption_loss(captions: Things, things: Things) -> Tensor:
     """A caption must find its clip, and a clip its caption."""
     scores = WORD_WEIGHT * (_by_clip(captions, things) * _six(captions.mask)[..., None]).sum(dim=2)
     usable = _six(captions.mask).any(dim=2) & _six(things.mask).any(dim=2)
-    scores = scores.masked_fill(~(usable[:, None] & usable[..., None]), MASKED)
-    both_ways = (scores.log_softmax(dim=1) + scores.log_softmax(dim=2)) / 2
-    return -masked_mean(both_ways.diagonal(dim1=1, dim2=2)[..., None], usable)[:, 0]
+    return pairing_loss(scores, usable) / 2
 
 
 def _source_loss(heard: Things, seen: Things) -> Tensor:

@@ -13,10 +13,9 @@ from cad_avqa.models.network import Aligner
 from cad_avqa.models.networks.cad import CAD
 from cad_avqa.models.settings import MAX_CUES
 from cad_avqa.training.objective import Objective
-from pretrain import CLIP_CUES, CLIPS
+from pretrain import CLIP_CUES, CLIPS, Vote
 from pretrain.matching import matching_losses
 from pretrain.pairs import Pairs
-from pretrain.settings import PretrainSettings, Vote
 
 
 class Batch(NamedTuple):
@@ -72,7 +71,7 @@ class Timeline(Alignment):
     The classifiers are the attentions themselves: their mass on each second.
     """
 
-    def __init__(self, network: Aligner, vote: Vote = PretrainSettings.vote) -> None:
+    def __init__(self, network: Aligner, vote: Vote) -> None:
         super().__init__(network)
         self.vote = vote
         network.requires_grad_(False)

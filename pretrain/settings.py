@@ -6,9 +6,7 @@ from typing import Literal
 
 from cad_avqa.errors import UserError
 from cad_avqa.training.settings import TrainingSettings, require_at_least
-from pretrain import CLIPS
-
-Vote = Literal["product", "mean"]
+from pretrain import CLIPS, Vote
 
 
 @dataclass(frozen=True, kw_only=True)

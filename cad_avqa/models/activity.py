@@ -1,16 +1,16 @@
 """Where and when the picture changes with the sound. Not in the paper.
 
 Each second of sound, and of each region of the picture, is cut down to one number. Only their agreement in time
-trains those numbers, never an answer, and they are too few to recognise a clip by. So what is learnt from them
+trains those numbers, never an answer, and a clip's own look and timbre are subtracted. So what is learnt from them
 about "first", "where" and "how many" holds for players that training never met.
 """
 
 import torch
 from torch import Tensor, nn
 
-from cad_avqa.models.folded_attention import MASKED
 from cad_avqa.models.masks import extent, masked_mean, shares
 from cad_avqa.models.outline import MOST_REGIONS, Outline
+from cad_avqa.models.pairing import pairing_loss
 from cad_avqa.models.question_encoder import QuestionEncoder
 from cad_avqa.models.settings import Sizes
 from cad_avqa.models.time_context import TimeContext
@@ -42,9 +42,7 @@ class Probes(nn.Module):
         """[B]: the cross-entropy of finding each second of one stream in the other, by these numbers alone."""
         mask = audio.mask & visual.mask
         heard, seen = self(audio.frames(), visual.frames(), mask)
-        closeness = (-(heard - seen.mT).square() / 2).masked_fill(~(mask[:, None] & mask[..., None]), MASKED)
-        both_ways = closeness.log_softmax(dim=1) + closeness.log_softmax(dim=2)
-        return -masked_mean(both_ways.diagonal(dim1=1, dim2=2)[..., None], mask)[:, 0]
+        return pairing_loss(-(heard - seen.mT).square() / 2, mask)
 
 
 class Activity(nn.Module):

@@ -62,10 +62,12 @@ def test_evaluate_writes_what_score_reads_at_any_batch_size(bed, run, capsys):
     assert seen == {(capsys.readouterr().out, file.read_text())}
 
 
-def test_two_ranks_train_as_one_does(bed, run, tmp_path):
-    flags = ["--model", "st-avqa", "--network.width", 16, "--steps", 12, "--ranks", 2, "--out", tmp_path]
-    assert cad("finetune", *on(bed), *flags).returncode == 0
-    assert losses(Run(tmp_path)) == pytest.approx(losses(run)[:12], abs=2e-3)
+@pytest.mark.parametrize("model", ["cad", "st-avqa"])
+def test_two_ranks_train_as_one_does(bed, trained, tmp_path, model):
+    flags = [*on(bed), "--model", model, "--network.width", 16, "--steps", 12]
+    assert cad("finetune", *flags, "--ranks", 2, "--out", tmp_path / "two").returncode == 0
+    one = trained("finetune", tmp_path / "one", *flags)
+    assert losses(Run(tmp_path / "two")) == pytest.approx(losses(one), abs=2e-3)
 
 
 def test_a_resumed_run_ends_with_the_same_bytes_without_its_annotations(bed, trained, tmp_path):
@@ -105,7 +107,7 @@ def test_init_names_the_weights_that_it_cannot_supply(bed, trained, tmp_path, ca
     trained("finetune", tmp_path / "same", *flags)
     assert "at random" not in capsys.readouterr().err
     trained("finetune", tmp_path / "deeper", *flags, "--network.blocks", 4)
-    assert "no weights that fit blocks.3;" in capsys.readouterr().err
+    assert "no weights that fit blocks.3, grounding.trust;" in capsys.readouterr().err
 
 
 def test_the_same_command_without_its_shards_changes_nothing(bed, run, trained):
