@@ -47,6 +47,11 @@ def _part(name: str, label: str, flags: str = "", shards: str = "shards") -> Tri
     return Trial(name, label, None, flags, shards=shards, shares=(ALL,), against="scratch")
 
 
+def _features(name: str, label: str, shards: str, against: str | None = "grid-4") -> Trial:
+    flags = f"{NO_GROUNDING} {NO_ACTIVITY} --network.width 128 --learning-rate 1e-3 --epochs 8"
+    return Trial(name, label, None, flags, shards=shards, shares=(ALL,), against=against)
+
+
 TABLES = {
     "Pretraining against none": [
         Trial("scratch", "no pretraining", seeds=SEEDS),
@@ -97,8 +102,11 @@ TABLES = {
         Trial("vit", "no pretraining", shards="vit-4"),
         Trial("vit-pretrained", "pretrained", "", shards="vit-4", unlabelled="vit-unlabelled", against="vit"),
         Trial("vit-plain", "plain CAD", None, PLAIN, shards="vit-4", shares=(ALL,), against="vit"),
-        Trial("vit-int8", "int8 features", shards="vit-4-int8", shares=(FEW,), against="vit"),
-        Trial("vit-14", "all 14 × 14 cells", shards="vit-14", shares=(FEW,), against="vit"),
+    ],
+    "Smaller features, with ViT-B/16 and a narrow CAD without grounding and activity": [
+        _features("grid-4", "4 × 4 cells", "vit-4", None),
+        _features("grid-4-int8", "4 × 4 cells in int8", "vit-4-int8"),
+        _features("grid-14", "all 14 × 14 cells", "vit-14"),
     ],
 }
 TRIALS = {trial.name: trial for table in TABLES.values() for trial in table}

@@ -64,8 +64,11 @@ def test_evaluate_writes_what_score_reads_at_any_batch_size(bed, run, capsys):
 
 @pytest.mark.parametrize("model", ["cad", "st-avqa"])
 def test_two_ranks_train_as_one_does(bed, trained, tmp_path, model):
-    flags = [*on(bed), "--model", model, "--network.width", 16, "--steps", 12]
-    assert cad("finetune", *flags, "--ranks", 2, "--out", tmp_path / "two").returncode == 0
+    flags = [*on(bed), "--model", model, "--steps", 12]
+    assert (
+        cad("finetune", *flags, "--network.width", 16, "--ranks", 2, "--out", tmp_path / "two").returncode
+        == 0
+    )
     one = trained("finetune", tmp_path / "one", *flags)
     assert losses(Run(tmp_path / "two")) == pytest.approx(losses(one), abs=2e-3)
 
