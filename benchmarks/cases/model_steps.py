@@ -21,16 +21,15 @@ def results(scratch: Path) -> Iterator[Result]:
             yield _side_by_side(
                 f"{name} step, {cells} cells, Contextual block dropping against none", readings
             )
-    for cells in (16, 196):
-        models = {
-            "CAD": qa_work(cells, width=Architecture.width),
-            "plain CAD, width 512": qa_work(cells, **PLAIN),
-            "plain CAD": qa_work(cells, width=Architecture.width, **PLAIN),
-            "CAD, width 512": qa_work(cells),
-            "ST-AVQA": qa_work(cells, "st-avqa"),
-            "MWAFM": qa_work(cells, "mwafm"),
-        }
-        yield _side_by_side(f"QA step, {cells} cells, the default CAD against the plain one", models)
+    models = {
+        "CAD": qa_work(16, width=Architecture.width),
+        "plain CAD, width 512": qa_work(16, **PLAIN),
+        "plain CAD": qa_work(16, width=Architecture.width, **PLAIN),
+        "CAD, width 512": qa_work(16),
+        "ST-AVQA": qa_work(16, "st-avqa"),
+        "MWAFM": qa_work(16, "mwafm"),
+    }
+    yield _side_by_side("QA step, 16 cells, the default CAD against the plain one at width 512", models)
 
 
 def _side_by_side(name: str, works: Mapping[str, Work]) -> Result:
