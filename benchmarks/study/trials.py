@@ -67,7 +67,12 @@ TABLES = {
     ],
     "Models on concerts": [
         _model("plain", "plain CAD", PLAIN),
-        _model("plain-512", "plain CAD at the paper's width and schedule", f"{PLAIN} {PAPERS_SCHEDULE}"),
+        _model(
+            "plain-512",
+            "plain CAD at the paper's width and schedule",
+            f"{PLAIN} {PAPERS_SCHEDULE}",
+            SEEDS[:1],
+        ),
         _model("st-avqa", "ST-AVQA", ST_AVQA),
         _model("no-grounding", "CAD without grounding", NO_GROUNDING),
         _model("no-activity", "CAD without activity", NO_ACTIVITY),
